@@ -1,0 +1,1 @@
+"""Paged attention and fused operations: a torch reference, and fast versions for CPUs and GPUs."""

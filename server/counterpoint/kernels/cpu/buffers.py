@@ -1,0 +1,26 @@
+"""Memory for weights and the KV cache."""
+
+import contextlib
+import math
+import mmap
+
+import numpy as np
+import torch
+
+_HUGE_PAGE = 2 << 20
+STORED_AS: dict[torch.dtype, type[np.generic]] = {
+    torch.float32: np.float32,
+    torch.bfloat16: np.uint16,
+    torch.float16: np.int16,
+}
+
+
+def allocate(shape: tuple[int, ...], dtype: type[np.generic]) -> np.ndarray:
+    """Zeroed, aligned memory that the system commits on first touch, in huge pages where it can."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    mapping = mmap.mmap(-1, size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    memory = np.frombuffer(mapping, np.uint8)
+    start = -memory.ctypes.data % _HUGE_PAGE
+    with contextlib.suppress(AttributeError, OSError):  # only some Linux kernels take this advice
+        mapping.madvise(mmap.MADV_HUGEPAGE, start, size - size % _HUGE_PAGE)
+    return memory[start : start + size].view(dtype).reshape(shape)
