@@ -1,0 +1,1 @@
+"""The scheduler and its pages, the model runner, and the step loop."""

@@ -1,0 +1,29 @@
+"""What the HTTP process and the engine process tell each other, besides jobs."""
+
+from typing import NamedTuple
+
+from counterpoint.engine.scheduler import Scheduler, Totals
+from counterpoint.job import Event
+
+
+class Cancel(NamedTuple):
+    job_id: str
+
+
+class Load(NamedTuple):
+    running: int = 0
+    waiting: int = 0
+    cache_usage: float = 0.0
+    totals: Totals = Totals()
+
+    @classmethod
+    def of(cls, scheduler: Scheduler) -> "Load":
+        usage = 1 - scheduler.pool.available / scheduler.pool.page_count
+        return cls(len(scheduler.running), len(scheduler.waiting), usage, scheduler.totals)
+
+
+class Report(NamedTuple):
+    """Sent after every step, so it is also the sign of life."""
+
+    events: list[Event]
+    load: Load

@@ -1,0 +1,90 @@
+"""What goes into the engine and what comes out. Plain data, which crosses processes."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from counterpoint.request import Rule
+
+FinishReason = Literal["stop", "length"]
+
+
+class Prompt(NamedTuple):
+    tokens: list[int]
+    public: int = 0  # leading tokens that hold no client text, whose pages every client may share
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Which contexts are weighed against which. A plain request is an ensemble of one, with alpha 0."""
+
+    names: tuple[str, ...] = ()
+    weights: tuple[float, ...] = (1.0,)
+    experts: tuple[int, ...] = (0,)  # indexes into the job's prompts
+    adversaries: tuple[int, ...] = ()
+    rule: Rule = "ensemble"
+    strength: float = 0.0
+    alpha: float = 0.0
+    trace: bool = False
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    logit_bias: dict[int, float] = field(default_factory=dict)
+    top_logprobs: int = 0
+    seed: int | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """A request, checked and tokenized."""
+
+    id: str
+    prompts: list[Prompt]  # one per distinct context
+    conversation: list[int]  # as a plain request would send it: what usage counts and repetition sees
+    max_tokens: int
+    contrast: Contrast = Contrast()
+    sampling: Sampling = Sampling()
+    n: int = 1
+    stops: tuple[str, ...] = ()
+    ignore_eos: bool = False
+    drop_first_space: bool = False
+    tenant: str = ""  # pages that hold client text are shared only within a tenant
+
+
+class Token(NamedTuple):
+    id: int
+    spelling: bytes
+    logprob: float  # under the steered distribution, before temperature and truncation
+    top: tuple["Token", ...] = ()
+    trace: dict[str, float] | None = None
+
+    @property
+    def text(self) -> str:
+        return self.spelling.decode(errors="backslashreplace")
+
+
+class Delta(NamedTuple):
+    """One step of one choice. It stands for one sampled token, whose text may still be held back."""
+
+    job_id: str
+    choice: int
+    text: str
+    tokens: list[Token]
+    finish_reason: FinishReason | None
+
+
+class Failure(NamedTuple):
+    """Ends all of a job's choices."""
+
+    job_id: str
+    message: str
+
+
+Event = Delta | Failure

@@ -1,0 +1,1 @@
+"""Objectives and the preferences that weigh them."""

@@ -1,0 +1,61 @@
+"""The objective file: NAME.yaml."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from counterpoint.errors import RequestError
+
+NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+SUFFIXES = (".yaml", ".yml")
+MAX_PROMPT_CHARACTERS = 16_000
+_MAX_FILE_BYTES = 256 * 1024
+
+
+class ObjectiveFileError(ValueError):
+    """Names the file and, where there is one, the line."""
+
+
+class Objective(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+
+    description: str = Field("", max_length=1000)
+    expert: str = Field(min_length=1, max_length=MAX_PROMPT_CHARACTERS)
+    adversary: str = Field(min_length=1, max_length=MAX_PROMPT_CHARACTERS)
+
+    @model_validator(mode="after")
+    def _require_contrast(self) -> "Objective":
+        if self.expert == self.adversary:
+            raise ValueError("'expert' and 'adversary' are the same, so there is nothing to contrast")
+        return self
+
+
+def read_objective(path: Path) -> Objective:
+    lines: dict[str, int] = {}
+    fields: dict[str, Any] = {}
+    try:
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise ObjectiveFileError(f"{path}: the file is larger than {_MAX_FILE_BYTES // 1024} KiB")
+        # Nodes keep their lines, and keep "no" or "1.0" as the text that was typed.
+        document = yaml.compose(path.read_bytes(), yaml.SafeLoader)
+        if not isinstance(document, yaml.MappingNode):
+            raise ObjectiveFileError(f"{path}:1: expected the keys 'expert' and 'adversary'")
+        for key, value in document.value:
+            name, line = str(key.value).lower(), key.start_mark.line + 1
+            if name in lines:
+                raise ObjectiveFileError(f"{path}:{line}: '{name}' is given twice")
+            lines[name] = line
+            if not value.tag.endswith(":null"):
+                fields[name] = value.value
+        return Objective.model_validate(fields)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise ObjectiveFileError(f"{path}:{line}: {error.problem}") from None
+    except ValidationError as error:
+        finding = RequestError.from_validation(error)
+        raise ObjectiveFileError(f"{path}:{lines.get(finding.param or '', 1)}: {finding}") from None
+    except (yaml.YAMLError, OSError, RecursionError) as error:
+        raise ObjectiveFileError(f"{path}: {' '.join(str(error).split())}") from None

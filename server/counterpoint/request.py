@@ -1,0 +1,117 @@
+"""The one request type, in which every route, the CLI and the Python API meet."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from counterpoint.errors import RequestError, quoted
+
+MAX_MESSAGES = 2048
+MAX_CONTEXTS = 128  # of one request: its contexts times n
+
+Rule = Literal["mca", "anchored", "ensemble"]
+Placement = Literal["head", "tail"]
+Preference = dict[str, float] | list[float]
+
+
+class Model(BaseModel):
+    """Null means absent, and numbers are finite."""
+
+    model_config = ConfigDict(allow_inf_nan=False, extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, fields: Any) -> Any:
+        return (
+            {key: value for key, value in fields.items() if value is not None} if isinstance(fields, dict) else fields
+        )
+
+
+def _join_text_parts(content: Any) -> Any:
+    if not isinstance(content, list):
+        return content
+    texts = []
+    for part in content:
+        kind = part.get("type") if isinstance(part, dict) else None
+        if kind not in ("text", "input_text", "output_text", "refusal"):
+            raise ValueError(f"content parts of type {quoted(kind)} are not supported: send text")
+        texts.append(part.get("refusal" if kind == "refusal" else "text"))
+    if not all(isinstance(text, str) for text in texts):
+        raise ValueError("a text part needs a string in 'text'")
+    return "\n".join(texts)
+
+
+Text = Annotated[str, BeforeValidator(_join_text_parts)]
+
+
+class Message(Model):
+    model_config = ConfigDict(extra="ignore")
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Text = ""
+
+    @model_validator(mode="after")
+    def _require_content(self) -> "Message":
+        if self.role != "assistant" and "content" not in self.model_fields_set:
+            raise ValueError(f"a {self.role} message needs 'content'")
+        return self
+
+
+class Steering(Model):
+    """How the objectives' contexts are built and contrasted."""
+
+    rule: Rule = "mca"
+    strength: float = Field(2.0, gt=0, le=8)
+    alpha: float = Field(0.1, ge=0.01, le=1)
+    placement: Placement = "head"
+    trace: bool = False
+
+    @model_validator(mode="after")
+    def _check_strength(self) -> "Steering":
+        if "strength" in self.model_fields_set and self.rule != "anchored":
+            raise ValueError(f'the rule \'{self.rule}\' has no strength: use "rule": "anchored", or leave it out')
+        return self
+
+
+class Options(Model):
+    """What every kind of request may set. Sampling fields left unset depend on whether it is steered."""
+
+    # Weights are checked against the objectives on offer, so that the error can name them.
+    preference: Any = Field(None, json_schema_extra={"type": ["object", "array"]})
+    steering: Steering | None = None
+    temperature: float | None = Field(None, ge=0, le=100)
+    top_p: float | None = Field(None, ge=0, le=1)
+    top_k: int | None = Field(None, ge=-1, lt=2**31)  # 0 and -1: no limit
+    min_p: float | None = Field(None, ge=0, le=1)
+    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
+    presence_penalty: float = Field(0.0, ge=-2, le=2)
+    frequency_penalty: float = Field(0.0, ge=-2, le=2)
+    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = Field({}, max_length=1024)
+    seed: int | None = Field(None, ge=-(2**63), lt=2**64)
+    n: int = Field(1, ge=1, le=MAX_CONTEXTS)
+    stop: list[Annotated[str, Field(max_length=256)]] = Field([], max_length=16)
+    max_tokens: int | None = Field(None, ge=1)
+    ignore_eos: bool = False
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _one_or_many(cls, stop: Any) -> Any:
+        return [stop] if isinstance(stop, str) else stop
+
+
+Messages = Annotated[list[Message], Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)]
+
+
+class Request(Options):
+    """A conversation to answer."""
+
+    messages: Messages
+    top_logprobs: int = Field(0, ge=0, le=20)
+
+
+def require_text(text: str) -> None:
+    """Python strings can hold halves of surrogate pairs, which are not text."""
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise RequestError(f"The input is not valid Unicode: {error.reason}.") from None

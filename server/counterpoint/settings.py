@@ -1,0 +1,64 @@
+"""Every setting, defined once: as `LLM` arguments, as flags and as COUNTERPOINT_* variables."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_PORT = 8000
+
+
+def _split_commas(value: Any) -> Any:
+    texts = [value] if isinstance(value, str) else value
+    return [part.strip() for text in texts for part in text.split(",") if part.strip()]
+
+
+Names = Annotated[list[str], BeforeValidator(_split_commas)]
+
+
+class EngineSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    model: str = Field(DEFAULT_MODEL, description="A Hugging Face model id, or a folder.")
+    dtype: Literal["auto", "bfloat16", "float16", "float32"] = Field(
+        "auto", description="Precision of the weights and the KV cache."
+    )
+    device: str = Field("auto", description="auto, cpu, cuda, or any other torch device.")
+    kernels: Literal["auto", "reference"] = Field("auto", description="'reference' serves in plain torch, slowly.")
+    objectives: Path | None = Field(None, description="A folder of NAME.yaml files that add to the built-in ones.")
+    vector: Names = Field(
+        ["helpful", "harmless", "humor"], description="The objectives that a list of weights refers to, in order."
+    )
+    chat_template: Path | None = Field(None, description="A Jinja file to use instead of the model's template.")
+    context_length: int | None = Field(None, ge=2, description="Tokens in a context.  [default: the model's]")
+    max_tokens: int = Field(4096, ge=1, description="The most tokens in one reply.")
+    kv_cache_gib: float | None = Field(None, gt=0, description="Size of the KV cache.  [default: from free memory]")
+    step_tokens: int | None = Field(
+        None, ge=1, description="Prompt tokens computed in one step while replies stream.  [default: by device]"
+    )
+    threads: int | None = Field(None, ge=1, description="CPU threads.  [default: the cores this process may use]")
+    trust_remote_code: bool = Field(False, description="Run Python code that comes with the model.")
+
+
+class ServerSettings(EngineSettings):
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: int = Field(DEFAULT_PORT, ge=0, le=65535, description="The port to listen on; 0 takes a free one.")
+    served_name: str | None = Field(None, description="The model's name in requests.  [default: --model]")
+    api_key: Names = Field([], repr=False, description="A key that clients must send. Repeat it for several.")
+    no_auth: bool = Field(False, description="Allow listening beyond loopback without a key.")
+    keep_alive: int = Field(650, ge=1, description="Seconds that an idle connection stays open.")
+    drain_timeout: float = Field(25, ge=0, description="Seconds that running requests get to finish at shutdown.")
+    stall_timeout: float = Field(
+        120, gt=0, description="Seconds that one step may take before the engine counts as hung."
+    )
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _ignore_service_link(cls, port: Any) -> Any:
+        # Kubernetes sets COUNTERPOINT_PORT=tcp://... in every pod beside a Service named counterpoint.
+        return DEFAULT_PORT if str(port).startswith("tcp://") else port
+
+    @property
+    def name(self) -> str:
+        return self.served_name or self.model

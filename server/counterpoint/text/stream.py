@@ -1,0 +1,43 @@
+"""Generated tokens become text that is safe to send: whole characters, and nothing of a stop string."""
+
+import codecs
+from collections import deque
+from collections.abc import Sequence
+
+from counterpoint.job import Token
+
+
+class TextStream:
+    def __init__(self, stops: Sequence[str], drop_first_space: bool) -> None:
+        self.stopped = False
+        self._stops = stops
+        self._drop_space = drop_first_space
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
+        self._held = ""
+        self._released = 0
+        self._tokens: deque[tuple[int, Token]] = deque()  # each with the offset of its first character
+
+    def push(self, token: Token, spelling: bytes) -> None:
+        self._tokens.append((self._released + len(self._held), token))
+        text = self._decoder.decode(spelling)
+        if self._drop_space and text:
+            text, self._drop_space = text.removeprefix(" "), False
+        self._held += text
+        matches = [start for stop in self._stops if (start := self._held.find(stop)) >= 0]
+        if matches:
+            self._held, self.stopped = self._held[: min(matches)], True
+
+    def take(self, final: bool) -> tuple[str, list[Token]]:
+        """The text that can no longer turn out to start a stop string, and the tokens that begin in it."""
+        safe = len(self._held) if final else self._first_possible_stop()
+        text, self._held = self._held[:safe], self._held[safe:]
+        self._released += safe
+        tokens = []
+        while self._tokens and (self._tokens[0][0] < self._released or (final and not self.stopped)):
+            tokens.append(self._tokens.popleft()[1])
+        return text, tokens
+
+    def _first_possible_stop(self) -> int:
+        held = self._held
+        starts = (start for start in range(len(held)) for stop in self._stops if stop.startswith(held[start:]))
+        return next(starts, len(held))

@@ -1,0 +1,144 @@
+"""The engine against the oracle."""
+
+import dataclasses
+import itertools
+
+import pytest
+import torch
+
+from counterpoint import LLM, Request
+from counterpoint.engine.pages import PagePool
+from counterpoint.engine.scheduler import Scheduler
+from tests.models import FAMILIES, GPT2, SMOL
+from tests.oracle import Oracle
+
+CONVERSATIONS = [
+    [{"role": "user", "content": "Tell me about the weather on a mountain in winter."}],
+    [
+        {"role": "system", "content": "You work in a library."},
+        {"role": "user", "content": "Name a novel."},
+        {"role": "assistant", "content": "Middlemarch."},
+        {"role": "user", "content": "Why that one?"},
+    ],
+]
+PREFERENCES = [{"humor": 1}, {"helpful": 7, "cheerful": 3}, {"formal": 0.2, "simple": 0.5, "harmless": 0.3}]
+RULES = [{"rule": "mca"}, {"rule": "anchored", "strength": 1.5, "alpha": 0.05}, {"rule": "ensemble"}]
+COMMON = {"max_tokens": 6, "ignore_eos": True, "top_logprobs": 5, "seed": 0}
+BIASED = {
+    "logit_bias": {260: 3.0, 30: -2.0},
+    "presence_penalty": 0.4,
+    "frequency_penalty": 0.3,
+    "repetition_penalty": 1.3,
+}
+
+STEERED = [
+    {
+        "messages": CONVERSATIONS[index // 2 % 2],
+        "preference": preference,
+        "steering": {**rule, "placement": placement, "trace": True},
+        **COMMON,
+    }
+    for index, (preference, rule, placement) in enumerate(itertools.product(PREFERENCES, RULES, ["head", "tail"]))
+]
+PLAIN = {"messages": CONVERSATIONS[1], **COMMON}
+REQUESTS = [*STEERED, PLAIN, PLAIN | BIASED, STEERED[6] | BIASED | {"n": 2}, STEERED[9] | BIASED]
+
+CASES = [(SMOL, "auto"), (GPT2, "auto"), *itertools.product(FAMILIES, ["auto", "reference"])]
+
+
+class CachedOracle(Oracle):
+    """Seeded requests repeat their tokens from test to test, and the oracle is slow."""
+
+    def __init__(self, name):
+        super().__init__(name)
+        self._logits = {}
+
+    def logits(self, context, generated):
+        key = tuple(context), tuple(generated)
+        if key not in self._logits:
+            self._logits[key] = super().logits(context, generated)
+        return self._logits[key]
+
+
+@pytest.fixture(scope="module", params=CASES, ids="-".join)
+def pair(request, tiny_model):
+    name, kernels = request.param
+    name = tiny_model(name) if name in FAMILIES else name
+    return LLM(name, dtype="float32", kernels=kernels, kv_cache_gib=0.5), CachedOracle(name)
+
+
+def empty_cache(llm, pages=None, **budget):
+    pool = PagePool(pages or llm.frontend.info.page_count)
+    llm.engine.scheduler = Scheduler(pool, dataclasses.replace(llm.engine.scheduler.budget, **budget))
+    return llm.engine.scheduler.totals
+
+
+def run_and_check(llm, oracle, requests):
+    for request, reply in zip(requests, llm.generate(Request(**each) for each in requests), strict=True):
+        for choice in reply.choices:
+            assert choice.tokens
+            oracle.check(request, choice.tokens)
+
+
+def test_alone(pair):
+    for request in REQUESTS:
+        empty_cache(pair[0])
+        run_and_check(*pair, [request])
+
+
+def test_in_a_mixed_batch_with_chunked_prompts(pair):
+    empty_cache(pair[0], busy_tokens=37, idle_tokens=53)
+    run_and_check(*pair, REQUESTS)
+
+
+def test_after_a_prefix_hit(pair):
+    totals = empty_cache(pair[0])
+    run_and_check(*pair, REQUESTS[12:16])
+    before = dataclasses.replace(totals)
+    run_and_check(*pair, REQUESTS[12:16])
+    assert totals.prefix_hits - before.prefix_hits > 0.8 * (totals.prefix_queries - before.prefix_queries)
+
+
+def test_after_preemption(pair):
+    requests = [request | {"max_tokens": 60} for request in (STEERED[0], STEERED[3], PLAIN)]
+    totals = empty_cache(pair[0], pages=24)
+    run_and_check(*pair, requests)
+    assert totals.preemptions
+
+
+def test_with_host_work_overlapping_the_next_step(pair, monkeypatch):
+    monkeypatch.setattr(pair[0].engine, "overlap", True)
+    empty_cache(pair[0], pages=60)
+    run_and_check(*pair, REQUESTS[-6:])
+
+
+def test_swapping_two_contexts_fails_the_check(pair, monkeypatch):
+    llm, oracle = pair
+    prepare = llm.frontend.prepare
+
+    def swap_experts(request):
+        job = prepare(request)
+        return dataclasses.replace(job, prompts=[job.prompts[1], job.prompts[0], *job.prompts[2:]])
+
+    monkeypatch.setattr(llm.frontend, "prepare", swap_experts)
+    with pytest.raises(AssertionError):
+        run_and_check(llm, oracle, [STEERED[7]])
+
+
+@pytest.mark.parametrize("repetition_penalty", [1.0, 1.3])
+def test_plain_greedy_equals_generate(pair, repetition_penalty):
+    llm, oracle = pair
+    empty_cache(llm)
+    (reply,) = llm.chat(CONVERSATIONS[0], temperature=0, max_tokens=16, repetition_penalty=repetition_penalty)
+    prompt = torch.tensor([oracle.context(CONVERSATIONS[0])])
+    expected = oracle.model.generate(
+        prompt,
+        attention_mask=torch.ones_like(prompt),
+        do_sample=False,
+        max_new_tokens=reply.completion_tokens,
+        repetition_penalty=repetition_penalty,
+    )[0, prompt.shape[1] :].tolist()
+    ids = [token.id for token in reply.choices[0].tokens]
+    assert len(ids) >= 4
+    assert ids == expected[: len(ids)]
+    assert reply.prompt_tokens == prompt.shape[1]
