@@ -1,0 +1,3 @@
+from counterpoint.cli import main
+
+main(prog_name="counterpoint")

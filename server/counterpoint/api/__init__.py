@@ -1,0 +1,1 @@
+"""HTTP: OpenAI's shapes, server-sent events, access and errors."""

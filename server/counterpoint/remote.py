@@ -1,0 +1,51 @@
+"""A client for a running server."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import httpx
+
+from counterpoint.errors import EngineError, RequestError, first_line
+
+
+class RemoteServer:
+    def __init__(self, url: str, api_key: str | None = None) -> None:
+        self.url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
+        headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._http = httpx.Client(headers=headers, timeout=httpx.Timeout(600, connect=10))
+
+    def get(self, path: str) -> Any:
+        with self._open("GET", path) as response:
+            return json.loads(response.read())
+
+    def stream_chat(self, body: dict[str, Any]) -> Iterator[str]:
+        with self._open("POST", "/v1/chat/completions", {**body, "stream": True}) as response:
+            # Not iter_lines, which also breaks at the Unicode separators that a reply may hold.
+            unfinished = b""
+            for data in response.iter_bytes():
+                *lines, unfinished = (unfinished + data).split(b"\n")
+                for chunk in (
+                    json.loads(line.removeprefix(b"data: ")) for line in lines if line.startswith(b"data: {")
+                ):
+                    if "error" in chunk:
+                        raise EngineError(chunk["error"]["message"])
+                    yield chunk["choices"][0]["delta"].get("content") or ""
+
+    @contextlib.contextmanager
+    def _open(self, method: str, path: str, body: Any = None) -> Iterator[httpx.Response]:
+        try:
+            with self._http.stream(method, self.url + path, json=body) as response:
+                if not response.is_success:
+                    raise RequestError(_refusal(response))
+                yield response
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise EngineError(f"Cannot reach {self.url} ({first_line(error)}). Is the server running?") from None
+
+
+def _refusal(response: httpx.Response) -> str:
+    try:
+        return str(json.loads(response.read())["error"]["message"])
+    except (ValueError, KeyError, TypeError):
+        return f"{response.url} answered {response.status_code} {response.reason_phrase}."
