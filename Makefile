@@ -15,7 +15,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/.dev
+bench: .venv/.bench
 	$(BIN)/python -m bench $(ARGS)
 
 $(BIN)/pip:
@@ -26,6 +26,7 @@ $(BIN)/pip:
 	$(INSTALL) --editable .
 	@touch $@
 
+# llama.cpp, the benchmark's peer, is compiled here: a generic build can be many times slower.
 .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[$*]'
+	$(INSTALL) --editable '.[$*]' --no-binary llama-cpp-python
 	@touch $@ .venv/.serve

@@ -1,0 +1,312 @@
+"""/v1/chat/completions and the routes beside it, through a real socket and OpenAI's SDK."""
+
+import json
+import re
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+
+from tests.servers import COMMAND, wait_until
+
+QUESTION = [{"role": "user", "content": "Tell me about the sea."}]
+STEERED = {"preference": {"helpful": 0.7, "humor": 0.3}}
+both_ways = pytest.mark.parametrize("steering", [{}, STEERED], ids=["plain", "steered"])
+
+
+def post(server, **fields):
+    body = {"model": server.model, "messages": QUESTION, "max_tokens": 12, "seed": 1} | fields
+    return server.http.post("/v1/chat/completions", content=json.dumps(body))
+
+
+def strict_json(text):
+    return json.loads(text, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
+
+
+def complete(server, **fields):
+    response = post(server, **fields)
+    assert response.status_code == 200, response.text
+    ChatCompletion.model_validate_json(response.text, strict=True)
+    return strict_json(response.text)
+
+
+def stream(server, **fields):
+    response = post(server, stream=True, **fields)
+    assert response.headers["content-type"].startswith("text/event-stream")
+    *frames, done, rest = response.text.split("\n\n")
+    assert (done, rest) == ("data: [DONE]", "")
+    for frame in frames:
+        ChatCompletionChunk.model_validate_json(frame.removeprefix("data: "), strict=True)
+    return [strict_json(frame.removeprefix("data: ")) for frame in frames]
+
+
+def text_of(reply):
+    return reply["choices"][0]["message"]["content"]
+
+
+def streamed_text(chunks, index=0):
+    choices = [choice for chunk in chunks for choice in chunk["choices"] if choice["index"] == index]
+    return "".join(choice["delta"].get("content") or "" for choice in choices)
+
+
+def refusal(response, status=400):
+    assert response.status_code == status, response.text
+    error = response.json()["error"]
+    assert error.keys() == {"message", "type", "param", "code"}
+    return error
+
+
+def test_the_sdk_streams_and_weights_change_the_answer(server):
+    def ask(preference):
+        chunks = server.sdk.chat.completions.create(
+            model=server.model,
+            messages=QUESTION,
+            stream=True,
+            seed=3,
+            max_tokens=24,
+            extra_body={"preference": preference},
+        )
+        return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
+
+    assert len({ask({"formal": 1}), ask({"humor": 1}), ask(None)}) == 3
+    assert ask({"humor": 0.1}) == ask({"humor": 1}) == ask([0, 0, 5])
+
+
+def test_a_steered_reply_says_what_was_applied(server):
+    preference = {"helpful": 3, "humor": 1, "formal": 1e-6}
+    expected = {"weights": {"helpful": 0.75, "humor": 0.25}, "rule": "mca", "contexts": 4}
+    reply, plain = complete(server, preference=preference), complete(server)
+    for applied in (reply["steering"], stream(server, preference=preference)[0]["steering"]):
+        assert applied == expected | {"weights": pytest.approx(expected["weights"])}
+    assert complete(server, preference=preference, steering={"rule": "ensemble"})["steering"]["contexts"] == 2
+    assert "steering" not in plain
+    assert reply["usage"]["prompt_tokens"] == plain["usage"]["prompt_tokens"]
+
+
+def test_the_server_and_the_python_api_agree(server, llm):
+    assert text_of(complete(server, **STEERED)) == llm.chat(QUESTION, max_tokens=12, seed=1, **STEERED)[0].text
+
+
+def test_a_seeded_reply_is_the_same_under_load(server):
+    def ask(seed):
+        return text_of(complete(server, seed=seed, max_tokens=30, **STEERED))
+
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(ask, range(6))) == [ask(seed) for seed in range(6)]
+
+
+@both_ways
+def test_stop_strings(server, steering):
+    full = text_of(complete(server, max_tokens=24, **steering))
+    spanning = full[18:33]
+    for stop, expected, reason in [
+        (spanning, full[: full.index(spanning)], "stop"),
+        (full[-6:] + "\0", full, "length"),
+    ]:
+        fields = {"stop": stop, "max_tokens": 24, "logprobs": True, **steering}
+        reply = complete(server, **fields)
+        assert text_of(reply) == streamed_text(stream(server, **fields)) == expected
+        assert reply["choices"][0]["finish_reason"] == reason
+
+
+@both_ways
+def test_usage_chunk_comes_last_and_only_when_asked(server, steering):
+    assert all(chunk["choices"] and "usage" not in chunk for chunk in stream(server, **steering))
+    *others, last = stream(server, stream_options={"include_usage": True}, **steering)
+    assert all(chunk["choices"] and chunk["usage"] is None for chunk in others)
+    assert (last["choices"], last["usage"]) == ([], complete(server, **steering)["usage"])
+
+
+@both_ways
+def test_choices_differ_repeat_and_each_open_and_close_once(server, steering):
+    fields = {"n": 3, "seed": 0, "max_tokens": 20, **steering}
+    texts = [choice["message"]["content"] for choice in complete(server, **fields)["choices"]]
+    chunks = stream(server, **fields)
+    assert len(set(texts)) == 3
+    for index, text in enumerate(texts):
+        own = [choice for chunk in chunks for choice in chunk["choices"] if choice["index"] == index]
+        assert streamed_text(chunks, index) == text
+        assert own[0]["delta"]["role"] == "assistant"
+        assert [bool(choice["finish_reason"]) for choice in own] == [False] * (len(own) - 1) + [True]
+
+
+def test_a_prompt_that_fits_only_without_the_objective_prompt(server):
+    messages = [{"role": "system", "content": "Hi"}, {"role": "user", "content": " word" * 2020}]
+    assert post(server, messages=messages, max_tokens=1).status_code == 200
+    error = refusal(post(server, messages=messages, max_tokens=1, stream=True, **STEERED))
+    assert error["code"] == "context_length_exceeded"
+    assert error["message"].startswith("This model's maximum context length is 2048")
+
+
+def test_text_parts_are_joined_and_an_image_is_never_fetched(server):
+    def parts(*texts):
+        return [{"type": "text", "text": text} for text in texts]
+
+    roles = ["system", "user", "assistant", "user"]
+    joined = complete(server, messages=[{"role": role, "content": "One\nTwo"} for role in roles])
+    split = complete(server, messages=[{"role": role, "content": parts("One", "Two")} for role in roles])
+    assert split["choices"] == joined["choices"]
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        image = {"type": "image_url", "image_url": {"url": f"http://127.0.0.1:{listener.getsockname()[1]}/a.png"}}
+        assert "image_url" in refusal(post(server, messages=[{"role": "user", "content": [image]}]))["message"]
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+def test_null_empty_and_unknown_fields_are_accepted(server):
+    names = (
+        "temperature top_p n stop stream stream_options logit_bias logprobs top_logprobs tools tool_choice preference"
+    )
+    expected = text_of(complete(server))
+    assert text_of(complete(server, **dict.fromkeys([*names.split(), "steering", "response_format"]))) == expected
+    assert text_of(complete(server, tools=[], stop=[], logit_bias={}, top_p=1, top_k=-1, chat_id="x")) == expected
+    own = server.sdk.chat.completions.create(model=server.model, messages=QUESTION, max_tokens=3).choices[0].message
+    assert complete(server, messages=[*QUESTION, own.model_dump(), *QUESTION])
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"preferences": {"humor": 1}}, "'preference'"),
+        ({"Preference": {"humor": 1}}, "'preference'"),
+        ({"extra_body": STEERED}, "top level"),
+        ({"rule": "anchored", **STEERED}, "inside 'steering'"),
+        ({"preference": {"humour": 1}}, "unknown objective 'humour'. The objectives are: cheerful"),
+        ({"preference": {"harmless": -1, "humor": 2}}, "not negative"),
+        ({"preference": {"humor": float("nan")}}, "finite"),
+        ({"preference": {"humor": 10**400}}, "finite"),
+        ({"preference": {"humor": True}}, "not a number"),
+        ({"preference": {"humor": 0}}, "above zero"),
+        ({"preference": {}}, "above zero"),
+        ({"preference": [1, 2]}, "needs 3 weights, for helpful, harmless, humor"),
+        ({"preference": "humor"}, "expected an object"),
+        ({"steering": {"rule": "mca"}}, "needs a 'preference'"),
+        ({"steering": {"rul": "mca"}, **STEERED}, "steering.rul"),
+        ({"steering": {"strength": 2}, **STEERED}, "has no strength"),
+        ({"steering": {"rule": "anchored", "strength": -1}, **STEERED}, "steering.strength"),
+        ({"steering": {"alpha": 0}, **STEERED}, "steering.alpha"),
+        ({"temperature": -1}, "temperature"),
+        ({"logit_bias": {"49152": 1}}, "0 to 49151"),
+        ({"logit_bias": {"-1": 1}}, "0 to 49151"),
+        ({"top_logprobs": 2}, "logprobs"),
+        ({"n": 33, **STEERED}, "limit of 128"),
+        ({"max_tokens": 0}, "max_tokens"),
+        ({"messages": []}, "messages"),
+        ({"messages": [{"role": "user"}]}, "needs 'content'"),
+        ({"messages": [{"role": "user", "content": "\ud800"}]}, "Invalid JSON"),
+        ({"messages": [{"role": "user", "content": "word " * 500_000}]}, "maximum context length"),
+        ({"n": 30, "max_tokens": 1000, **STEERED}, "never fit"),
+    ],
+)
+def test_bad_requests_name_their_cause(server, fields, words):
+    assert words in refusal(post(server, **fields))["message"]
+
+
+def test_weights_in_the_model_name(server):
+    name = f"{server.model}:helpful=0.7,humor=0.3"
+    assert text_of(complete(server, model=name)) == text_of(complete(server, **STEERED))
+    assert "not in both" in refusal(post(server, model=name, **STEERED))["message"]
+    with pytest.raises(openai.NotFoundError, match="not served here"):
+        server.sdk.chat.completions.create(model="gpt-4", messages=QUESTION)
+
+
+@both_ways
+def test_token_limits(server, steering):
+    def generated(**fields):
+        return complete(server, ignore_eos=True, **fields, **steering)["usage"]["completion_tokens"]
+
+    assert generated(max_tokens=3) == generated(max_tokens=9, max_completion_tokens=3) == 3
+    assert generated(max_tokens=None, max_completion_tokens=4) == 4
+
+
+@both_ways
+def test_eos_stops_unless_ignored(server, steering):
+    forced = {"logit_bias": {"2": 100}, "max_tokens": 5, **steering}
+    for ignore, count, reason in [(False, 1, "stop"), (True, 5, "length")]:
+        reply = complete(server, ignore_eos=ignore, **forced)
+        assert (text_of(reply), reply["usage"]["completion_tokens"]) == ("", count)
+        assert reply["choices"][0]["finish_reason"] == reason
+
+
+def test_top_logprobs_leave_out_impossible_tokens(server):
+    reply = complete(server, logprobs=True, top_logprobs=20, steering={"alpha": 0.5}, **STEERED)
+    content = reply["choices"][0]["logprobs"]["content"]
+    assert b"".join(bytes(entry["bytes"]) for entry in content).decode() == text_of(reply)
+    for entry in content:
+        assert 1 <= len(entry["top_logprobs"]) < 20
+        assert sum(2.718281828 ** top["logprob"] for top in entry["top_logprobs"]) == pytest.approx(1, abs=1e-4)
+
+
+@both_ways
+def test_every_way_to_ask_for_the_best_token_agrees(server, steering):
+    ways = [{"temperature": 0}, {"temperature": 1e-40}, {"top_k": 1}, {"top_p": 0}, {"min_p": 1}]
+    assert len({text_of(complete(server, seed=seed, **way, **steering)) for seed, way in enumerate(ways)}) == 1
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_clients_that_leave_while_queued_or_running_free_their_pages(server, streamed):
+    body = {"messages": QUESTION, "max_tokens": 100, "ignore_eos": True, "n": 32, "stream": streamed, **STEERED}
+    payload = json.dumps(body).encode()
+    before = server.metrics()["request_success_total/length"]
+    clients = [socket.create_connection(("127.0.0.1", server.port)) for _ in range(3)]
+    for client in clients:
+        client.sendall(
+            b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(payload)
+        )
+        client.sendall(payload)
+    wait_until(lambda: (now := server.metrics())["num_requests_running"] and now["num_requests_waiting"])
+    for client in clients:
+        client.close()
+    wait_until(server.is_idle)
+    assert server.metrics()["request_success_total/length"] == before
+
+
+def test_the_other_routes(server):
+    listed = server.http.get("/v1/objectives").json()["data"]
+    assert {each["id"] for each in listed} == {
+        "helpful",
+        "harmless",
+        "humor",
+        "concise",
+        "formal",
+        "simple",
+        "cheerful",
+    }
+    assert server.http.get("/v1/objectives/humor").json().keys() >= {"expert", "adversary", "description"}
+    assert server.sdk.models.retrieve(server.model).id == server.model
+    assert [server.http.get(path).status_code for path in ("/health", "/ready")] == [200, 200]
+    refusal(server.http.get("/v1/nothing"), 404)
+    refusal(server.http.get("/v1/chat/completions"), 405)
+
+
+def test_metrics_count_and_their_series_stay_flat(server):
+    usage = complete(server, **STEERED)["usage"]
+    before = server.metrics()
+    for index in range(100):
+        server.http.get(f"/v1/path{index}")
+        post(server, model=f"model{index}")
+        post(server, preference={f"objective{index}": 1})
+    complete(server, **STEERED)
+    after = server.metrics()
+    assert after.keys() == before.keys()
+    assert after["generation_tokens_total"] - before["generation_tokens_total"] == usage["completion_tokens"]
+    assert after["time_to_first_token_seconds_count"] - before["time_to_first_token_seconds_count"] == 1
+
+
+def test_the_welcome_message_curl_line_works(server):
+    command = re.search(r"^  (curl .*)$", server.log, re.MULTILINE)[1]
+    assert json.loads(subprocess.check_output(command, shell=True))["steering"]["contexts"] == 4
+
+
+def test_terminal_chat_changes_weights_mid_conversation(server):
+    typed = "Hello\n/weights humor=3, formal=1\nAnd again?\n/weights nothing=1\n/plain\n/retry\n/quit\n"
+    before = server.metrics()["e2e_request_latency_seconds_count"]
+    command = [*COMMAND, "chat", "--url", server.url, "--max-tokens", "5"]
+    session = subprocess.run(command, input=typed, text=True, capture_output=True, check=True)
+    assert "[humor 75% formal 25%] > " in session.stdout
+    assert "unknown objective 'nothing'" in session.stderr
+    assert server.metrics()["e2e_request_latency_seconds_count"] == before + 3
