@@ -4,7 +4,6 @@ import logging
 import math
 
 import torch
-from torch import Tensor
 
 from counterpoint.engine.generation import Generation, Sampled
 from counterpoint.engine.groups import Choice, Group, Step
@@ -12,9 +11,12 @@ from counterpoint.engine.runner import Runner
 from counterpoint.engine.sampler import Draw, Samples
 from counterpoint.engine.scheduler import Scheduler
 from counterpoint.job import Event, Failure, Job
+from counterpoint.steering.predictions import Predictions
 from counterpoint.text.tokenizer import Vocabulary
 
 logger = logging.getLogger(__name__)
+
+_COMMIT_AHEAD = 512  # pages
 
 
 class Engine:
@@ -26,6 +28,7 @@ class Engine:
         self._generations: dict[Choice, Generation] = {}
         self._in_flight: tuple[Samples, list[Choice]] | None = None
         self._events: list[Event] = []
+        self._committed = 0
 
     @property
     def busy(self) -> bool:
@@ -41,21 +44,31 @@ class Engine:
             for choice in list(group.choices):
                 self._finish(choice)
 
+    def commit_ahead(self) -> bool:
+        """Spend an idle moment on a page's first touch, which can cost more than filling it. Says if one was due."""
+        untouched = self.scheduler.pool.untouched
+        self._committed = max(self._committed, untouched.start)
+        if self._committed not in untouched[:_COMMIT_AHEAD]:
+            return False
+        self.runner.commit(self._committed)
+        self._committed += 1
+        return True
+
     @torch.inference_mode()
     def step(self) -> list[Event]:
         step = self.scheduler.schedule()
-        logits = None
+        predictions = None
         if step.chunks or step.choices:
-            logits = self.runner.run(step, self._in_flight[0].token_ids if self._in_flight else None)
+            predictions = self.runner.run(step, self._in_flight[0].token_ids if self._in_flight else None)
         self._settle()
-        if logits is not None:
-            self._sample(step, logits)
+        if predictions is not None:
+            self._sample(step, predictions)
         if not self.overlap:
             self._settle()
         events, self._events = self._events, []
         return events
 
-    def _sample(self, step: Step, logits: Tensor) -> None:
+    def _sample(self, step: Step, predictions: Predictions) -> None:
         draws: dict[Choice, Draw] = {}
         row = 0
         for choice in step.choices:
@@ -64,7 +77,7 @@ class Engine:
             row += len(choice.contexts)
         if not draws:
             return
-        samples = Samples(list(draws.values()), logits)
+        samples = Samples(list(draws.values()), predictions)
         choice_of = {draw.generation: choice for choice, draw in draws.items()}
         choices = [choice_of[generation] for generation in samples.generations]
         for index, choice in enumerate(choices):

@@ -43,7 +43,8 @@ class PagePool:
     def __init__(self, page_count: int) -> None:
         self.page_count = page_count
         self._references = [0] * page_count
-        self._blank = list(reversed(range(page_count)))  # a stack, so that touched memory is reused first
+        self.untouched = range(page_count)  # taken only when no other is blank, as they may cost no memory yet
+        self._blank: list[int] = []
         self._idle: OrderedDict[int, None] = OrderedDict()  # filled but unreferenced, oldest first
         self._page_of: dict[bytes, int] = {}
         self._key_of: dict[int, bytes] = {}
@@ -51,7 +52,7 @@ class PagePool:
 
     @property
     def available(self) -> int:
-        return len(self._blank) + len(self._idle)
+        return len(self.untouched) + len(self._blank) + len(self._idle)
 
     def cost(self, tables: Iterable[tuple[list[bytes], int]]) -> int:
         """The available pages it takes to hold contexts with these keys and lengths."""
@@ -68,9 +69,7 @@ class PagePool:
             page = self._page_of[key]
             self._idle.pop(page, None)
         else:
-            if not self._blank:
-                self._forget(self._idle.popitem(last=False)[0])
-            page = self._blank.pop()
+            page = self._take_blank()
             if key:
                 self._page_of[key], self._key_of[page] = page, key
         self._references[page] += 1
@@ -102,6 +101,14 @@ class PagePool:
     def drop_idle(self) -> None:
         while self._idle:
             self._forget(self._idle.popitem()[0])
+
+    def _take_blank(self) -> int:
+        if not self._blank and self.untouched:
+            page, self.untouched = self.untouched[0], self.untouched[1:]
+            return page
+        if not self._blank:
+            self._forget(self._idle.popitem(last=False)[0])
+        return self._blank.pop()
 
     def _forget(self, page: int) -> None:
         if key := self._key_of.pop(page, None):

@@ -22,6 +22,8 @@ def serve_jobs(connection: Connection) -> None:
     gc.freeze()  # or every full collection would walk the model's objects, in the middle of a stream
     connection.send(info)
     while True:
+        while not engine.busy and not connection.poll() and engine.commit_ahead():
+            pass
         timeout = 0 if engine.busy else None
         while connection.poll(timeout):
             message, timeout = connection.recv(), 0

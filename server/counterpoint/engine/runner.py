@@ -9,11 +9,15 @@ from counterpoint.engine.groups import Step
 from counterpoint.engine.packing import Inputs, pack, unpack
 from counterpoint.engine.transfer import upload
 from counterpoint.kernels.interface import AttentionSpec, Kernels, PagedBatch
+from counterpoint.steering.predictions import Predictions
 
 
 class Runner(Protocol):
-    def run(self, step: Step, previous_samples: Tensor | None) -> Tensor:
-        """Logits for `step.rows`. Tokens that have not reached the host yet are found in `previous_samples`."""
+    def run(self, step: Step, previous_samples: Tensor | None) -> Predictions:
+        """Predictions for `step.rows`. Tokens that have not reached the host yet are found in `previous_samples`."""
+
+    def commit(self, page: int) -> None:
+        """Have the system back an unused page with memory now, so that no step waits for it to."""
 
 
 class PagedRunner:
@@ -25,13 +29,17 @@ class PagedRunner:
         self.caches = [kernels.allocate(spec, page_count) for spec in specs]
         self.tile_tokens = min(map(kernels.tile_tokens, specs))
 
-    def run(self, step: Step, previous_samples: Tensor | None) -> Tensor:
+    def run(self, step: Step, previous_samples: Tensor | None) -> Predictions:
         buffer, shape = pack(step, self.tile_tokens)
         inputs = unpack(upload(buffer, torch.int32, self.device), shape)
         fill_in_samples(inputs.token_ids, previous_samples)
         return self.forward(inputs)
 
-    def forward(self, inputs: Inputs) -> Tensor:
+    def commit(self, page: int) -> None:
+        for cache in self.caches if self.device.type == "cpu" else ():
+            cache[page] = 0
+
+    def forward(self, inputs: Inputs) -> Predictions:
         output = self.model(
             input_ids=inputs.token_ids[None],
             position_ids=inputs.layout.positions[None],
@@ -40,8 +48,7 @@ class PagedRunner:
             attend=self._attend,
             paged_batch=PagedBatch(inputs.layout, self.caches),
         )
-        logits: Tensor = output.logits[0]
-        return logits
+        return Predictions(output.logits[0], self.kernels.log_normalizers(output.logits[0]))
 
     def _attend(self, module: Any, *heads: Tensor, paged_batch: PagedBatch, **_: Any) -> Tensor:
         spec = self.specs[module.layer_idx]

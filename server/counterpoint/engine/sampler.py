@@ -11,6 +11,7 @@ from torch import Tensor
 from counterpoint.engine.generation import Generation, Sampled
 from counterpoint.engine.transfer import Download, upload
 from counterpoint.steering import rules, sampling
+from counterpoint.steering.predictions import Predictions
 
 
 class Draw(NamedTuple):
@@ -22,14 +23,13 @@ class Draw(NamedTuple):
 class Samples:
     """A step's tokens. They stay on the device for the next step while one copy travels to the host."""
 
-    def __init__(self, draws: Sequence[Draw], logits: Tensor) -> None:
+    def __init__(self, draws: Sequence[Draw], predictions: Predictions) -> None:
         alike: defaultdict[tuple[object, ...], list[Draw]] = defaultdict(list)
         for draw in draws:
             contrast = draw.generation.job.contrast
             alike[contrast.rule, len(contrast.weights), contrast.alpha > 0].append(draw)
         self.generations = [draw.generation for batch in alike.values() for draw in batch]
-        log_probs = logits.log_softmax(dim=-1, dtype=torch.float32)
-        tables = [_sample(batch, logits, log_probs) for batch in alike.values()]
+        tables = [_sample(batch, predictions) for batch in alike.values()]
         self.token_ids = torch.cat([table[:, 0] for table in tables]).int()
         self._shapes = [
             (len(batch), table.shape[1], _top_count(batch)) for batch, table in zip(alike.values(), tables, strict=True)
@@ -42,11 +42,11 @@ class Samples:
         results: list[Sampled] = []
         for rows, width, top_count in self._shapes:
             for _ in range(rows):
-                token_id, logprob, *rest = values[start : start + width]
+                row, count = values[start : start + width], 1 + top_count
+                (token_id, logprob), *top = zip(map(int, row[:count]), row[count:], strict=False)
                 wanted = self.generations[len(results)].job.sampling.top_logprobs
-                pairs = zip(rest[:wanted], rest[top_count:], strict=False)
-                top = [(int(other), its_logprob) for other, its_logprob in pairs if its_logprob > -math.inf]
-                results.append(Sampled(int(token_id), logprob, top, rest[2 * top_count :]))
+                possible = [pair for pair in top[:wanted] if pair[1] > -math.inf]
+                results.append(Sampled(token_id, logprob, possible, row[2 * count :]))
                 start += width
         return results
 
@@ -83,45 +83,33 @@ def _upload_settings(draws: Sequence[Draw], logits: Tensor) -> _Settings:
     return _Settings._make([*columns, weights[:, :, None], experts.long(), adversaries.long()])
 
 
-def _sample(draws: Sequence[Draw], logits: Tensor, log_probs: Tensor) -> Tensor:
+def _sample(draws: Sequence[Draw], predictions: Predictions) -> Tensor:
     """Sample for requests with one rule and number of objectives.
 
-    Each row of the result: the token, its log-probability, the top tokens, theirs, and the token's log-ratios.
+    Each row of the result: the token and the top tokens, their log-probabilities, and the token's log-ratios.
     """
-    contrast, settings = draws[0].generation.job.contrast, _upload_settings(draws, logits)
-    experts = log_probs.index_select(0, settings.experts.flatten()).unflatten(0, settings.experts.shape)
-    mixture = rules.mix(experts, settings.weights)
-    bias = _bias(draws, logits, settings)
-    plausible = rules.plausible(mixture if bias is None else mixture + bias, settings.log_alpha)
+    contrast, settings = draws[0].generation.job.contrast, _upload_settings(draws, predictions.logits)
+    bias, top_count = _bias(draws, predictions.logits, settings), _top_count(draws)
+    token_ids = None
+    if contrast.alpha and predictions.logits.is_cpu:
+        token_ids, real = predictions.shortlist(settings.experts, settings.weights, settings.log_alpha, bias, top_count)
+        bias = torch.where(real, 0.0 if bias is None else bias.gather(1, token_ids), -torch.inf)
 
-    top_count = _top_count(draws)
-    token_ids = torch.arange(logits.shape[1], device=logits.device).expand_as(mixture)
-    if contrast.alpha and logits.is_cpu:  # few tokens are plausible, but on a GPU counting them would stall
-        token_ids, plausible = _shortlist(plausible, top_count)
-        mixture, bias = mixture.gather(1, token_ids), None if bias is None else bias.gather(1, token_ids)
-    log_ratios = _log_ratios(log_probs, settings, token_ids)
+    experts = predictions.log_probs(settings.experts, token_ids)
+    log_ratios = experts[:, : len(contrast.adversaries)] - predictions.log_probs(settings.adversaries, token_ids)
+    mixture = rules.mix(experts, settings.weights)
     scores = rules.score(contrast.rule, mixture, log_ratios, settings.weights, settings.strength)
-    steered = torch.where(plausible, scores if bias is None else scores + bias, -torch.inf).log_softmax(dim=-1)
+    if bias is not None:
+        mixture, scores = mixture + bias, scores + bias
+    if contrast.alpha:
+        scores = torch.where(rules.plausible(mixture, settings.log_alpha), scores, -torch.inf)
+    steered = scores.log_softmax(dim=-1)
 
     chosen = _choose(draws, steered, settings)
-    chosen_id = token_ids.gather(1, chosen)
-    top = steered.topk(top_count)
-    trace = _log_ratios(log_probs, settings, chosen_id)[:, :, 0]
-    return torch.cat([chosen_id, steered.gather(1, chosen), token_ids.gather(1, top.indices), top.values, trace], dim=1)
-
-
-def _shortlist(plausible: Tensor, least_width: int) -> tuple[Tensor, Tensor]:
-    """Each row's plausible token ids in order, padded to one width, and which entries are real."""
-    rows, ids = map(torch.from_numpy, divmod(plausible.numpy().ravel().nonzero()[0], plausible.shape[1]))
-    counts = rows.bincount(minlength=len(plausible))
-    real = torch.arange(max(int(counts.max()), least_width, 1)) < counts[:, None]
-    return torch.zeros_like(real, dtype=torch.long).masked_scatter_(real, ids), real
-
-
-def _log_ratios(log_probs: Tensor, settings: _Settings, token_ids: Tensor) -> Tensor:
-    """[requests, objectives, tokens]; with no adversaries, there are no objectives."""
-    experts, columns = settings.experts[:, : settings.adversaries.shape[1], None], token_ids[:, None, :]
-    return log_probs[experts, columns] - log_probs[settings.adversaries[:, :, None], columns]
+    columns = torch.cat([chosen, steered.topk(top_count).indices], dim=1) if top_count else chosen
+    trace = log_ratios.take_along_dim(chosen[:, None], dim=2)[:, :, 0]
+    ids = columns if token_ids is None else token_ids.gather(1, columns)
+    return torch.cat([ids, steered.gather(1, columns), trace], dim=1)
 
 
 def _choose(draws: Sequence[Draw], log_probs: Tensor, settings: _Settings) -> Tensor:

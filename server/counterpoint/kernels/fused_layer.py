@@ -1,4 +1,4 @@
-"""A Llama-shaped decoder layer in four matrix products and five small kernels."""
+"""A Llama-shaped decoder layer as four matrix products and attention, with the small operations folded into them."""
 
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -34,12 +34,11 @@ class FusedOps(Protocol[Array]):
 
     def view(self, tensor: Tensor) -> Array: ...
 
-    def join(self, linears: Sequence[nn.Linear]) -> Product[Array]:
-        """One product whose output is the given layers' outputs side by side."""
+    def join(self, linears: Sequence[nn.Linear], norm: Any = None, gated: bool = False) -> Product[Array]:
+        """One product for layers with the same input, which first passes through the RMS `norm` if there is one.
 
-    def rms_norm(self, hidden: Array, weight: Array, epsilon: float) -> Array: ...
-
-    def silu_gate(self, gate_up: Array) -> Array: ...
+        Their outputs lie side by side or, if `gated`, become silu(first) * second.
+        """
 
     def rotate_and_attend(self, qkv: Array, rotary: Rotary | None, spec: AttentionSpec, batch: PagedBatch) -> Array: ...
 
@@ -50,15 +49,13 @@ class FusedDecoderLayer(nn.Module, Generic[Array]):
         attention, mlp = layer.self_attn, layer.mlp
         self.ops, self.spec = ops, spec
         self.epsilon = layer.input_layernorm.variance_epsilon
-        self.attention_norm = ops.view(layer.input_layernorm.weight.data)
-        self.mlp_norm = ops.view(layer.post_attention_layernorm.weight.data)
         self.query_norm, self.key_norm = (
             ops.view(getattr(attention, name).weight.data) if hasattr(attention, name) else None
             for name in ("q_norm", "k_norm")
         )
-        self.qkv = ops.join([attention.q_proj, attention.k_proj, attention.v_proj])
+        self.qkv = ops.join([attention.q_proj, attention.k_proj, attention.v_proj], layer.input_layernorm)
         self.output = ops.join([attention.o_proj])
-        self.gate_up = ops.join([mlp.gate_proj, mlp.up_proj])
+        self.gate_up = ops.join([mlp.gate_proj, mlp.up_proj], layer.post_attention_layernorm, gated=True)
         self.down = ops.join([mlp.down_proj])
 
     def forward(
@@ -69,10 +66,8 @@ class FusedDecoderLayer(nn.Module, Generic[Array]):
         cos, sin = position_embeddings
         rotary = Rotary(ops.view(cos), ops.view(sin), self.query_norm, self.key_norm, self.epsilon)
         hidden = ops.view(hidden_states[0])
-        qkv = self.qkv.multiply(ops.rms_norm(hidden, self.attention_norm, self.epsilon))
-        self.output.add_to(hidden, ops.rotate_and_attend(qkv, rotary, self.spec, paged_batch))
-        gate_up = self.gate_up.multiply(ops.rms_norm(hidden, self.mlp_norm, self.epsilon))
-        self.down.add_to(hidden, ops.silu_gate(gate_up))
+        self.output.add_to(hidden, ops.rotate_and_attend(self.qkv.multiply(hidden), rotary, self.spec, paged_batch))
+        self.down.add_to(hidden, self.gate_up.multiply(hidden))
         return hidden_states
 
 

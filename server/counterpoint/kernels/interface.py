@@ -57,6 +57,9 @@ class Kernels(Protocol):
     def allocate(self, spec: AttentionSpec, page_count: int) -> Any:
         """One layer's cache: an array or tensor whose contents start undefined."""
 
+    def log_normalizers(self, logits: Tensor) -> Tensor:
+        """Each row's logsumexp, in float32."""
+
     def attend(self, qkv: Tensor, spec: AttentionSpec, batch: PagedBatch) -> Tensor:
         """Cache the keys and values, then attend.
 

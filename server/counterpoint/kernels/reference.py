@@ -25,6 +25,9 @@ class ReferenceKernels:
         shape = (page_count, spec.kv_heads, 2, PAGE_SIZE, spec.head_dim)
         return torch.empty(shape, dtype=self.dtype, device=spec.device)
 
+    def log_normalizers(self, logits: Tensor) -> Tensor:
+        return logits.float().logsumexp(dim=-1)
+
     def attend(self, qkv: Tensor, spec: AttentionSpec, batch: PagedBatch) -> Tensor:
         cache, host = batch.caches[spec.index], batch.arrays
         heads = qkv.view(len(qkv), -1, spec.head_dim)

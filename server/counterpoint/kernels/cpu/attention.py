@@ -1,8 +1,11 @@
 """Paged attention that reads pages in place.
 
 A layer's cache is [pages, kv_heads, 2, PAGE_SIZE, width], the width being the head size rounded up to
-whole vectors. Values lie as that shape says. Keys lie transposed, [width, PAGE_SIZE], so that scores
-and weighted values are the same kind of product and need no sums across lanes.
+whole vectors. Within that space keys lie as [width / depth, PAGE_SIZE, depth] and values as
+[PAGE_SIZE / depth, width, depth], so that scoring and weighing are both products of tiles.
+
+Pages are scattered, so the hardware cannot guess what comes next. A task therefore prefetches the
+next one's pages at an even pace: half while it scores, and half while it weighs the values.
 """
 
 from typing import Any
@@ -13,12 +16,14 @@ from numba import prange
 from counterpoint.kernels.cpu.jit import helper, parallel_kernel
 from counterpoint.kernels.cpu.pointwise import normalize, rotate
 from counterpoint.kernels.cpu.simd import (
+    HALF,
     LANES,
     address,
     exp,
+    finite,
+    lanes_of,
     load,
     load_first,
-    load_halves,
     maximum,
     peak,
     prefetch,
@@ -26,11 +31,10 @@ from counterpoint.kernels.cpu.simd import (
     store,
     store_first,
     total,
+    within,
 )
-from counterpoint.kernels.cpu.tiles import MEDIUM, SHORT, TALL, accumulate, store_tile, zeros
+from counterpoint.kernels.cpu.tiles import MEDIUM, SHORT, TALL, accumulate, as_operands, depth_of, store_tile, zeros
 from counterpoint.paging import PAGE_SIZE
-
-_HALF = LANES // 2
 
 
 @helper
@@ -46,136 +50,146 @@ def _rotate_token(token: Any, heads: int, kv_heads: int, head_dim: int, cos: Any
     for index in range(heads + kv_heads):
         head = token + index * head_dim
         if len(query_norm):
-            normalize(head, address(query_norm) if index < heads else address(key_norm), head, head_dim, epsilon)
+            normalize(head, address(query_norm) if index < heads else address(key_norm), head_dim, epsilon)
         rotate(head, cos, sin, head_dim)
 
 
 @helper
 def _cache_token(keys: Any, head_dim: int, cache: Any, slot: int) -> None:
     _, kv_heads, _, _, width = cache.shape
-    offset = slot % PAGE_SIZE
+    offset, depth = slot % PAGE_SIZE, depth_of(cache)
     for kv_head in range(kv_heads):
         key, value = keys + kv_head * head_dim, keys + (kv_heads + kv_head) * head_dim
         page = _keys_of(cache, slot // PAGE_SIZE, kv_head)
-        row = page + (PAGE_SIZE + offset) * width
-        # The value's row first serves to round the key, which is then spread down its column.
+        key_at, value_at = (
+            page + offset * depth,
+            page + ((PAGE_SIZE + offset - offset % depth) * width + offset % depth),
+        )
         for column in range(0, width, LANES):
-            store(row + column, load_first(key + column, head_dim - column))
-        for column in range(head_dim):
-            page[column * PAGE_SIZE + offset] = row[column]
-        for column in range(0, width, LANES):
-            store(row + column, load_first(value + column, head_dim - column))
+            lanes = lanes_of(load_first(key + column, head_dim - column), cache)
+            for lane in range(LANES):
+                key_at[(column + lane - lane % depth) * PAGE_SIZE + lane % depth] = lanes[lane]
+            # The page's next owner may multiply a stale value by a weight of zero.
+            lanes = lanes_of(finite(load_first(value + column, head_dim - column)), cache)
+            for lane in range(LANES):
+                value_at[(column + lane) * depth] = lanes[lane]
 
 
-@parallel_kernel
-def rotate_and_cache(
-    qkv: Any,
-    heads: int,
-    head_dim: int,
-    cache: Any,
-    slots: Any,
-    cos: Any,
-    sin: Any,
-    query_norm: Any,
-    key_norm: Any,
-    epsilon: float,
-) -> None:
-    """Empty `cos` and `sin`, or empty norms, leave that part out."""
-    for index in prange(len(qkv)):
-        row = np.intp(index)
-        token = address(qkv) + row * qkv.shape[1]
-        if cos.size:
-            cosines, sines = address(cos) + row * head_dim, address(sin) + row * head_dim
-            _rotate_token(token, heads, cache.shape[1], head_dim, cosines, sines, (query_norm, key_norm, epsilon))
-        if slots[row] >= 0:
-            _cache_token(token + heads * head_dim, head_dim, cache, slots[row])
+@helper
+def _ahead(cache: Any, upcoming: Any, tokens: int) -> Any:
+    """Where to prefetch the next task's pages from, once this many tokens' keys or values have been read."""
+    table, kv_head, last_page = upcoming
+    page, offset = divmod(tokens, 2 * PAGE_SIZE)
+    return _keys_of(cache, table[min(page, last_page)], kv_head) + offset * cache.shape[4]
 
 
 @helper
 def _score(empty: Any, queries: Any, head_dim: int, context: Any, scores: Any, stride: int) -> None:
-    cache, table, kv_head, first, end = context
-    width, last = cache.shape[4], (end - 1) // _HALF * _HALF
-    for start in range(first // LANES * LANES, end, LANES):
-        second = min(start + _HALF, last)
-        low = _keys_of(cache, table[start // PAGE_SIZE], kv_head) + start % PAGE_SIZE
-        high = _keys_of(cache, table[second // PAGE_SIZE], kv_head) + second % PAGE_SIZE
-        # Pages are scattered, so the hardware cannot guess the next ones.
-        next_low = _keys_of(cache, table[min(start + LANES, last) // PAGE_SIZE], kv_head)
-        next_high = _keys_of(cache, table[min(second + LANES, last) // PAGE_SIZE], kv_head)
-        tile = empty
-        for column in range(head_dim):
-            at = column * PAGE_SIZE
-            prefetch(next_low + 2 * at)
-            prefetch(next_high + 2 * at)
-            tile = accumulate(tile, queries + column, width, load_halves(low + at, high + at))
+    cache, table, kv_head, first, end, upcoming = context
+    width, depth, last = cache.shape[4], depth_of(cache), (end - 1) // HALF * HALF
+    for start in range(first, end, LANES):
+        second = min(start + HALF, last)
+        low = _keys_of(cache, table[start // PAGE_SIZE], kv_head) + start % PAGE_SIZE * depth
+        high = _keys_of(cache, table[second // PAGE_SIZE], kv_head) + second % PAGE_SIZE * depth
+        tile, ahead = empty, _ahead(cache, upcoming, start + first)
+        for step in range(-(-head_dim // depth)):
+            column = step * depth
+            for line in range(depth):
+                prefetch(ahead + (column + line) * LANES)
+            tile = accumulate(tile, queries + column, width, low + column * PAGE_SIZE, high + column * PAGE_SIZE)
         store_tile(scores + start, stride, tile)
 
 
 @helper
-def _exponentiate(scores: Any, first: int, end: int, visible: Any, scale: float, softcap: float) -> float:
-    """Turn a row's scores into unnormalised weights, zero outside `visible`, and return their sum."""
-    first, end = first // LANES * LANES, -(-end // LANES) * LANES
-    if softcap:
-        for start in range(first, end, LANES):
-            tanh = splat(1) - splat(2) / (exp(load(scores + start) * (2 * scale / softcap)) + 1)
-            store(scores + start, tanh)
-        scale = softcap
-    for position in range(first, visible[0]):
-        scores[position] = -np.inf
-    for position in range(visible[1], end):
-        scores[position] = -np.inf
+def _mask(scores: Any, first: int, end: int, seen: int, window: int, cap_scale: float) -> float:
+    """Cap a row's scores if asked, hide those that it may not see, and return the highest."""
     highest = splat(-np.inf)
     for start in range(first, end, LANES):
-        highest = maximum(highest, load(scores + start))
-    top, mass = peak(highest), splat(0)
+        score = load(scores + start)
+        if cap_scale:
+            score = splat(1) - splat(2) / (exp(score * (2 * cap_scale)) + 1)  # tanh
+        score = within(score, seen - window - start, seen - start)
+        store(scores + start, score)
+        highest = maximum(highest, score)
+    return peak(highest)
+
+
+@helper
+def _exponentiate(scores: Any, weights: Any, first: int, end: int, highest: float, scale: float) -> float:
+    """Write unnormalised weights, which may take the scores' place in memory, and return their sum."""
+    mass = splat(0)
     for start in range(first, end, LANES):
-        weight = exp((load(scores + start) - top) * scale)
-        store(scores + start, weight)
+        weight = exp((load(scores + start) - highest) * scale)
+        store(weights + start, weight)
         mass = mass + weight
     return total(mass)
 
 
 @helper
 def _weigh_values(empty: Any, weights: Any, stride: int, context: Any, sums: Any) -> None:
-    cache, table, kv_head, first, end = context
-    width = cache.shape[4]
+    cache, table, kv_head, first, end, upcoming = context
+    width, depth = cache.shape[4], depth_of(cache)
+    scored = -(-end // LANES) * LANES + first
+    # The pace is one line for each line read, and a pass over the pages reads only LANES of their columns.
+    ahead, left = address(cache), 0
     for column in range(0, width, LANES):
         tile = empty
-        for page in range(first // PAGE_SIZE, -(-end // PAGE_SIZE)):
-            start = page * PAGE_SIZE
-            values = _keys_of(cache, table[page], kv_head) + (PAGE_SIZE * width + column)
-            for offset in range(min(PAGE_SIZE, end - start)):
-                tile = accumulate(tile, weights + (start + offset), stride, load(values + offset * width))
+        for start in range(first, end, PAGE_SIZE):
+            if left == 0:
+                ahead, left = _ahead(cache, upcoming, scored), width
+                scored += PAGE_SIZE
+            values = _keys_of(cache, table[start // PAGE_SIZE], kv_head) + (PAGE_SIZE * width + column * depth)
+            for step in range(-(-min(PAGE_SIZE, end - start) // depth)):
+                offset = step * depth
+                for line in range(depth):
+                    prefetch(ahead + (offset + line) * LANES)
+                low = values + offset * width
+                tile = accumulate(tile, weights + (start + offset), stride * depth, low, low + depth * HALF)
+            ahead, left = ahead + PAGE_SIZE * LANES, left - LANES
         store_tile(sums + column, width, tile)
 
 
 @helper
-def _attend_rows(empty: Any, rows: Any, task: Any, layer: Any, scratch: Any) -> None:
-    """Attend for a range of a task's rows, numbered token by token and, within a token, head by head."""
-    qkv, result, cache, positions, table, kv_head = task
+def _attend_rows(empty: Any, first_row: int, count: int, task: Any, layer: Any, scratch: Any) -> None:
+    """Attend for some of a task's rows, which are numbered token by token and, within a token, head by head."""
+    qkv, result, cache, positions, table, kv_head, upcoming = task
     heads, head_dim, scale, window, softcap = layer
     vectors, scores, stride = scratch
     group, width = heads // cache.shape[1], cache.shape[4]
-    first_row, end_row = rows
-    first = max(0, positions[first_row // group] + 1 - window)
-    end = positions[(end_row - 1) // group] + 1
-    context = (cache, table, kv_head, first, end)
-    masses = vectors + TALL * width
+    tops, queries = vectors + TALL * width, as_operands(vectors, cache)
+    first_token, first_head = divmod(first_row, group)
+    first = max(0, positions[first_token] + 1 - window) // LANES * LANES
+    end = positions[(first_row + count - 1) // group] + 1
+    context = (cache, table, kv_head, first, end, upcoming)
 
-    for index in range(len(empty)):
-        row = min(first_row + index, end_row - 1)  # spare rows repeat the last
-        query = address(qkv) + (row // group * qkv.shape[1] + (kv_head * group + row % group) * head_dim)
+    token, head = first_token, first_head
+    for row in range(len(empty)):
+        query = address(qkv) + (token * qkv.shape[1] + (kv_head * group + head) * head_dim)
         for column in range(0, width, LANES):
-            store(vectors + (index * width + column), load_first(query + column, head_dim - column))
-    _score(empty, vectors, head_dim, context, scores, stride)
-    for index, row in enumerate(range(first_row, end_row)):
-        seen = positions[row // group] + 1
-        masses[index] = _exponentiate(scores + index * stride, first, end, (seen - window, seen), scale, softcap)
-    _weigh_values(empty, scores, stride, context, vectors)
-    for index, row in enumerate(range(first_row, end_row)):
-        target = address(result) + (row // group * heads + kv_head * group + row % group) * head_dim
+            store(queries + (row * width + column), load_first(query + column, head_dim - column if row < count else 0))
+        token, head = _next_row(token, head, group)
+    _score(empty, queries, head_dim, context, scores, stride)
+
+    token, head = first_token, first_head
+    for row in range(count):
+        tops[row] = _mask(scores + row * stride, first, end, positions[token] + 1, window, softcap and scale / softcap)
+        token, head = _next_row(token, head, group)
+    for row in range(count):
+        own = scores + row * stride
+        tops[row] = 1 / _exponentiate(own, as_operands(own, cache), first, end, tops[row], softcap or scale)
+    _weigh_values(empty, as_operands(scores, cache), stride, context, vectors)
+
+    token, head = first_token, first_head
+    for row in range(count):
+        target = address(result) + (token * heads + kv_head * group + head) * head_dim
         for column in range(0, width, LANES):
-            store_first(target + column, load(vectors + (index * width + column)) / masses[index], head_dim - column)
+            store_first(target + column, load(vectors + (row * width + column)) * tops[row], head_dim - column)
+        token, head = _next_row(token, head, group)
+
+
+@helper
+def _next_row(token: int, head: int, group: int) -> tuple[int, int]:
+    return (token, head + 1) if head + 1 < group else (token + 1, 0)
 
 
 @helper
@@ -190,16 +204,18 @@ def _attend_share(
     # Head by head, so that a prefix which several contexts share is still in the processor's cache.
     for index in range(worker, kv_heads * tile_count, workers):
         kv_head, tile = divmod(index, tile_count)
-        task = (qkv, result, cache, address(positions), address(pages) + tables[tiles[tile]], kv_head)
+        next_head, next_tile = divmod(min(index + workers, kv_heads * tile_count - 1), tile_count)
+        upcoming = (address(pages) + tables[tiles[next_tile]], next_head, positions[tiles[next_tile]] // PAGE_SIZE)
+        task = (qkv, result, cache, address(positions), address(pages) + tables[tiles[tile]], kv_head, upcoming)
         end = tiles[tile + 1] * group
         for row in range(tiles[tile] * group, end, TALL):
-            rows = (row, min(row + TALL, end))
-            if end - row > MEDIUM:
-                _attend_rows(zeros(TALL), rows, task, layer, scratch)
-            elif end - row > SHORT:
-                _attend_rows(zeros(MEDIUM), rows, task, layer, scratch)
+            count = min(TALL, end - row)
+            if count > MEDIUM:
+                _attend_rows(zeros(TALL), row, count, task, layer, scratch)
+            elif count > SHORT:
+                _attend_rows(zeros(MEDIUM), row, count, task, layer, scratch)
             else:
-                _attend_rows(zeros(SHORT), rows, task, layer, scratch)
+                _attend_rows(zeros(SHORT), row, count, task, layer, scratch)
 
 
 @parallel_kernel
@@ -208,9 +224,15 @@ def attend(
     result: Any,
     cache: Any,
     positions: Any,
+    slots: Any,
     tables: Any,
     tiles: Any,
     pages: Any,
+    cos: Any,
+    sin: Any,
+    query_norm: Any,
+    key_norm: Any,
+    epsilon: float,
     heads: int,
     head_dim: int,
     scale: float,
@@ -218,11 +240,21 @@ def attend(
     softcap: float,
     workers: int,
 ) -> None:
+    """Rotate, cache and attend. Empty `cos` and `sin`, or empty norms, leave that part out."""
+    for index in prange(len(qkv)):
+        row = np.intp(index)
+        token = address(qkv) + row * qkv.shape[1]
+        if cos.size:
+            cosines, sines = address(cos) + row * head_dim, address(sin) + row * head_dim
+            _rotate_token(token, heads, cache.shape[1], head_dim, cosines, sines, (query_norm, key_norm, epsilon))
+        if slots[row] >= 0:
+            _cache_token(token + heads * head_dim, head_dim, cache, slots[row])
+
     longest = 0
     for position in positions:
         longest = max(longest, position + 1)
     # An odd number of half vectors keeps the rows of scores out of each other's cache sets.
-    scores = np.empty((workers, TALL, -(-longest // LANES) * LANES + _HALF), np.float32)
+    scores = np.empty((workers, TALL, -(-longest // LANES) * LANES + HALF), np.float32)
     vectors = np.empty((workers, (TALL + 1) * cache.shape[4]), np.float32)
     for worker in prange(workers):
         layer = (heads, head_dim, scale, window if window else longest, softcap)

@@ -1,6 +1,9 @@
 """Puts the CPU kernels into a transformers model."""
 
+import logging
+import sys
 from collections.abc import Sequence
+from typing import Any
 
 import numba
 import numpy as np
@@ -8,14 +11,17 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from counterpoint.kernels.cpu import attention, buffers, pointwise
+from counterpoint.kernels.cpu import buffers
+from counterpoint.kernels.cpu.attention import attend
 from counterpoint.kernels.cpu.linear import PackedProduct
+from counterpoint.kernels.cpu.pointwise import NO_NORM, log_sum_exp
 from counterpoint.kernels.cpu.simd import LANES, TILE_ROWS
 from counterpoint.kernels.fused_layer import Rotary, fuse_layers
 from counterpoint.kernels.interface import AttentionSpec, PagedBatch
 from counterpoint.paging import PAGE_SIZE
 
-_NO_NORM = np.empty(0, np.float32)
+logger = logging.getLogger(__name__)
+
 _NO_ROTARY = Rotary(np.empty((1, 0, 0), np.float32), np.empty((1, 0, 0), np.float32), None, None, 0.0)
 
 
@@ -36,16 +42,19 @@ class CpuKernels:
         self.dtype = dtype
         self.threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
         numba.set_num_threads(self.threads)
+        if numba.threading_layer() == "workqueue" and sys.platform == "linux":
+            logger.warning("OpenMP is missing, so the kernels' threads are slow to wake: install libgomp1.")
 
     def prepare(self, model: nn.Module, specs: list[AttentionSpec]) -> None:
         fuse_layers(model, specs, self)
         self._pack_linears(model)
         for module in model.modules():
+            dtype = torch.float32
             if isinstance(module, nn.Embedding):  # too large to widen for the few rows a step reads
                 module.register_forward_hook(lambda _module, _inputs, rows: rows.float())
-            else:
-                for parameter in module.parameters(recurse=False):
-                    parameter.data = parameter.data.float()
+                dtype = self.dtype
+            for parameter in module.parameters(recurse=False):
+                parameter.data = parameter.data.to(dtype, copy=True)  # a view would keep the whole file mapped
 
     def _pack_linears(self, parent: nn.Module) -> None:
         for name, child in parent.named_children():
@@ -63,38 +72,32 @@ class CpuKernels:
         shape = (page_count, spec.kv_heads, 2, PAGE_SIZE, -(-spec.head_dim // LANES) * LANES)
         return buffers.allocate(shape, buffers.STORED_AS[self.dtype])
 
+    def log_normalizers(self, logits: Tensor) -> Tensor:
+        result = np.empty(len(logits), np.float32)
+        log_sum_exp(self.view(logits), result)
+        return torch.from_numpy(result)
+
     def attend(self, qkv: Tensor, spec: AttentionSpec, batch: PagedBatch) -> Tensor:
         return torch.from_numpy(self.rotate_and_attend(self.view(qkv), None, spec, batch))
 
     def view(self, tensor: Tensor) -> np.ndarray:
         return tensor.float().numpy()
 
-    def join(self, linears: Sequence[nn.Linear]) -> PackedProduct:
+    def join(self, linears: Sequence[nn.Linear], norm: Any = None, gated: bool = False) -> PackedProduct:
         weight = torch.cat([linear.weight for linear in linears]) if len(linears) > 1 else linears[0].weight
         bias = None if linears[0].bias is None else torch.cat([linear.bias for linear in linears])
-        return PackedProduct(weight, bias)
-
-    def rms_norm(self, hidden: np.ndarray, weight: np.ndarray, epsilon: float) -> np.ndarray:
-        result = np.empty_like(hidden)
-        pointwise.rms_norm(hidden, weight, epsilon, result)
-        return result
-
-    def silu_gate(self, gate_up: np.ndarray) -> np.ndarray:
-        result = np.empty((len(gate_up), gate_up.shape[1] // 2), np.float32)
-        pointwise.silu_gate(gate_up, result)
-        return result
+        if norm is None:
+            return PackedProduct(weight, bias)
+        return PackedProduct(weight, bias, self.view(norm.weight).copy(), norm.variance_epsilon, gated)
 
     def rotate_and_attend(
         self, qkv: np.ndarray, rotary: Rotary | None, spec: AttentionSpec, batch: PagedBatch
     ) -> np.ndarray:
-        cache = batch.caches[spec.index]
-        positions, slots, tables, tiles, pages = batch.arrays
         cos, sin, query_norm, key_norm, epsilon = rotary or _NO_ROTARY
         if query_norm is None:
-            query_norm = key_norm = _NO_NORM
-        heads = (spec.heads, spec.head_dim)
-        attention.rotate_and_cache(qkv, *heads, cache, slots, cos, sin, query_norm, key_norm, epsilon)
+            query_norm = key_norm = NO_NORM
         result = np.empty((len(qkv), spec.heads * spec.head_dim), np.float32)
-        masking = (spec.scale, spec.window, spec.softcap)
-        attention.attend(qkv, result, cache, positions, tables, tiles, pages, *heads, *masking, self.threads)
+        rotation = (cos, sin, query_norm, key_norm, epsilon)
+        layer = (spec.heads, spec.head_dim, spec.scale, spec.window, spec.softcap)
+        attend(qkv, result, batch.caches[spec.index], *batch.arrays, *rotation, *layer, self.threads)
         return result

@@ -1,4 +1,4 @@
-"""The decoder layer's small operations, each in one pass over a row."""
+"""Small operations on one row at a time."""
 
 from typing import Any
 
@@ -6,21 +6,38 @@ import numpy as np
 from numba import prange
 
 from counterpoint.kernels.cpu.jit import helper, parallel_kernel
-from counterpoint.kernels.cpu.simd import LANES, address, exp, load_first, splat, store_first, total
+from counterpoint.kernels.cpu.simd import (
+    LANES,
+    address,
+    exp,
+    load_first,
+    maximum,
+    peak,
+    splat,
+    store_first,
+    swap_halves,
+    total,
+    within,
+)
+
+NO_NORM = np.empty(0, np.float32)
 
 
 @helper
-def normalize(source: Any, weight: Any, target: Any, count: int, epsilon: float) -> None:
+def inverse_rms(source: Any, count: int, epsilon: float) -> float:
     squares = splat(0)
     for column in range(0, count, LANES):
         value = load_first(source + column, count - column)
         squares = squares + value * value
-    scale = 1 / np.sqrt(total(squares) / count + epsilon)
+    return 1 / np.sqrt(total(squares) / count + epsilon)
+
+
+@helper
+def normalize(head: Any, weight: Any, count: int, epsilon: float) -> None:
+    scale = inverse_rms(head, count, epsilon)
     for column in range(0, count, LANES):
         left = count - column
-        store_first(
-            target + column, load_first(source + column, left) * scale * load_first(weight + column, left), left
-        )
+        store_first(head + column, load_first(head + column, left) * scale * load_first(weight + column, left), left)
 
 
 @helper
@@ -34,25 +51,24 @@ def rotate(head: Any, cos: Any, sin: Any, head_dim: int) -> None:
         store_first(head + (half + column), high * cosine + low * sine, left)
 
 
-@parallel_kernel
-def rms_norm(hidden: Any, weight: Any, epsilon: float, result: Any) -> None:
-    rows, width = hidden.shape
-    for row in prange(rows):
-        start = np.intp(row) * width
-        normalize(address(hidden) + start, address(weight), address(result) + start, width, epsilon)
+@helper
+def silu_gate(value: Any) -> Any:
+    """silu(low half) * high half, in the low half."""
+    return value * swap_halves(value) / (exp(value * -1) + 1)
 
 
 @helper
-def _gate_row(gates: Any, target: Any, width: int) -> None:
-    for column in range(0, width, LANES):
-        left = width - column
-        gate, up = load_first(gates + column, left), load_first(gates + (width + column), left)
-        store_first(target + column, gate * up / (exp(gate * -1) + 1), left)
+def _log_sum_exp(row: Any, count: int) -> float:
+    highest, mass = splat(-np.inf), splat(0)
+    for column in range(0, count, LANES):
+        highest = maximum(highest, within(load_first(row + column, count - column), 0, count - column))
+    top = peak(highest)
+    for column in range(0, count, LANES):
+        mass = mass + exp(within(load_first(row + column, count - column), 0, count - column) - top)
+    return top + np.log(total(mass))
 
 
 @parallel_kernel
-def silu_gate(gate_up: Any, result: Any) -> None:
-    rows, width = result.shape
-    for row in prange(rows):
-        start = np.intp(row) * width
-        _gate_row(address(gate_up) + 2 * start, address(result) + start, width)
+def log_sum_exp(rows: Any, result: Any) -> None:
+    for index in prange(len(rows)):
+        result[index] = _log_sum_exp(address(rows) + np.intp(index) * rows.shape[1], rows.shape[1])

@@ -20,6 +20,7 @@ from counterpoint.kernels.cpu.jit import HAS_AVX512
 
 # A vector is two x86 registers, and a full tile leaves just enough registers for its operands.
 LANES, TILE_ROWS = (32, 12) if HAS_AVX512 else (16, 6)
+HALF = LANES // 2
 
 FLOAT, INT = ir.FloatType(), ir.IntType(32)
 FLOATS, INTS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT, LANES)
@@ -64,7 +65,7 @@ def read(builder: Any, pointer: Any, count: int = LANES) -> Any:
     return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=1)
 
 
-def _widen(builder: Any, stored: Any, dtype: Any) -> Any:
+def widen(builder: Any, stored: Any, dtype: Any) -> Any:
     if dtype == types.uint16:
         return builder.bitcast(builder.shl(builder.zext(stored, INTS), INTS(16)), FLOATS)
     if dtype == types.int16:
@@ -120,18 +121,7 @@ def prefetch(_typing: Any, pointer: Any) -> Any:
 
 @intrinsic
 def load(_typing: Any, pointer: Any) -> Any:
-    return emits(vector(pointer), lambda builder, start: _widen(builder, read(builder, start), pointer.dtype))
-
-
-@intrinsic
-def load_halves(_typing: Any, pointer: Any, _second: Any) -> Any:
-    """Half a vector from each of two places."""
-
-    def emit(builder: Any, *starts: Any) -> Any:
-        low, high = (read(builder, start, LANES // 2) for start in starts)
-        return _widen(builder, shuffle(builder, low, high, range(LANES)), pointer.dtype)
-
-    return emits(vector(pointer, pointer), emit)
+    return emits(vector(pointer), lambda builder, start: widen(builder, read(builder, start), pointer.dtype))
 
 
 @intrinsic
@@ -155,6 +145,28 @@ def store(_typing: Any, pointer: Any, _value: Any) -> Any:
 
 
 @intrinsic
+def lanes_of(_typing: Any, _value: Any, like: Any) -> Any:
+    """A pointer to the vector's lanes, on the stack and in the element type of `like`."""
+
+    def emit(builder: Any, value: Any, _like: Any) -> Any:
+        stored = _narrow(builder, value, like.dtype)
+        return builder.bitcast(cgutils.alloca_once_value(builder, stored), stored.type.element.as_pointer())
+
+    return emits(types.CPointer(like.dtype)(vector, like), emit)
+
+
+@intrinsic
+def finite(_typing: Any, _value: Any) -> Any:
+    """Zero in place of anything that is not finite in bfloat16."""
+
+    def emit(builder: Any, value: Any) -> Any:
+        size = call(builder, f"llvm.fabs.{_SUFFIX}", FLOATS, value)
+        return builder.select(builder.fcmp_ordered("<", size, FLOATS(3e38)), value, FLOATS(None))
+
+    return emits(vector(vector), emit)
+
+
+@intrinsic
 def store_first(_typing: Any, _pointer: Any, _value: Any, _count: Any) -> Any:
     """Write up to `count` lanes as float32."""
 
@@ -166,8 +178,25 @@ def store_first(_typing: Any, _pointer: Any, _value: Any, _count: Any) -> Any:
 
 
 @intrinsic
+def within(_typing: Any, _value: Any, _first: Any, _end: Any) -> Any:
+    """Minus infinity outside the lanes from `first` up to `end`."""
+
+    def emit(builder: Any, value: Any, first: Any, end: Any) -> Any:
+        inside = builder.and_(_first_lanes(builder, end), builder.not_(_first_lanes(builder, first)))
+        return builder.select(inside, value, FLOATS(float("-inf")))
+
+    return emits(vector(vector, types.intp, types.intp), emit)
+
+
+@intrinsic
 def splat(_typing: Any, _scalar: Any) -> Any:
     return emits(vector(types.float32), repeat)
+
+
+@intrinsic
+def swap_halves(_typing: Any, _value: Any) -> Any:
+    order = [*range(HALF, LANES), *range(HALF)]
+    return emits(vector(vector), lambda builder, value: shuffle(builder, value, value, order))
 
 
 def _define_arithmetic(symbol: Any, instruction: str) -> None:

@@ -1,15 +1,22 @@
-"""The inner step of every matrix product: a tile of accumulators, held in registers."""
+"""The inner step of every matrix product: a tile of accumulators, held in registers.
+
+A step's *depth* is 2 where the processor multiplies bfloat16 pairs, and the inputs are then bfloat16
+too. Elsewhere it is 1: the inputs are float32, and weights are widened as they load.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
+from counterpoint.kernels.cpu.jit import HAS_BF16_DOT
 from counterpoint.kernels.cpu.simd import (
     FLOAT,
     FLOATS,
+    HALF,
     INT,
     LANES,
     TILE_ROWS,
@@ -20,11 +27,11 @@ from counterpoint.kernels.cpu.simd import (
     repeat,
     shuffle,
     vector,
+    widen,
 )
 
 # Tiles come in three heights, so that a few rows don't pay for a full one.
 SHORT, MEDIUM, TALL = TILE_ROWS // 3, 2 * TILE_ROWS // 3, TILE_ROWS
-_REGISTER_LANES = LANES // 2
 
 
 class _BFloat(ir.Type):
@@ -52,9 +59,18 @@ def map_registers(builder: Any, operation: Callable[..., Any], *vectors: Any) ->
     """Apply an instruction that takes single registers to both halves of some vectors."""
     low, high = (
         operation(*(shuffle(builder, value, value, half) for value in vectors))
-        for half in (range(_REGISTER_LANES), range(_REGISTER_LANES, LANES))
+        for half in (range(HALF), range(HALF, LANES))
     )
     return shuffle(builder, low, high, range(LANES))
+
+
+def read_halves(builder: Any, pointers: Any, element: Any) -> Any:
+    low, high = (read(builder, builder.bitcast(pointer, element.as_pointer()), HALF) for pointer in pointers)
+    return shuffle(builder, low, high, range(LANES))
+
+
+def repeat_word(builder: Any, pointer: Any) -> Any:
+    return repeat(builder, builder.load(builder.bitcast(pointer, INT.as_pointer()), align=1))
 
 
 @intrinsic(prefer_literal=True)
@@ -63,38 +79,53 @@ def zeros(_typing: Any, rows: Any) -> Any:
     return emits(types.UniTuple(vector, count)(rows), lambda _builder, _rows: ir.ArrayType(FLOATS, count)(None))
 
 
-@intrinsic
-def accumulate(_typing: Any, tile: Any, scalars: Any, _stride: Any, _value: Any) -> Any:
-    """tile[row] += scalars[row * stride] * value"""
+def _multiplies_pairs(weights: Any) -> bool:
+    return HAS_BF16_DOT and weights.dtype == types.uint16
 
-    def emit(builder: Any, sums: Any, start: Any, stride: Any, value: Any) -> Any:
+
+@intrinsic
+def depth_of(_typing: Any, weights: Any) -> Any:
+    """How many inputs one step of a product with these weights consumes."""
+    return emits(types.intp(weights), lambda _builder, _weights: cgutils.intp_t(2 if _multiplies_pairs(weights) else 1))
+
+
+@intrinsic
+def as_operands(_typing: Any, scratch: Any, weights: Any) -> Any:
+    """Scratch memory, typed as the inputs of a product with these weights."""
+    kind, element = (types.uint16, ir.IntType(16)) if _multiplies_pairs(weights) else (types.float32, FLOAT)
+    signature = types.CPointer(kind)(scratch, weights)
+    return emits(signature, lambda builder, start, _weights: builder.bitcast(start, element.as_pointer()))
+
+
+@intrinsic
+def accumulate(_typing: Any, tile: Any, operands: Any, _stride: Any, weights: Any, _high: Any) -> Any:
+    """One step of a product: tile[row][lane] += sum over d < depth of operands[row * stride + d] * weights[lane][d].
+
+    The weights of the low and the high lanes have a pointer each.
+    """
+
+    def emit_widened(builder: Any, sums: Any, start: Any, stride: Any, *halves: Any) -> Any:
+        column = widen(builder, read_halves(builder, halves, halves[0].type.pointee), weights.dtype)
+
         def update(row: Any, scalar: Any) -> Any:
-            return multiply_add(builder, repeat(builder, builder.load(scalar)), value, row)
+            return multiply_add(builder, repeat(builder, builder.load(scalar)), column, row)
 
         return map_rows(builder, sums, start, stride, update)
 
-    return emits(tile(tile, scalars, types.intp, vector), emit)
+    def emit_pairs(builder: Any, sums: Any, start: Any, stride: Any, *halves: Any) -> Any:
+        words, bfloats = read_halves(builder, halves, INT), ir.VectorType(_BFloat(), LANES)
 
-
-@intrinsic
-def accumulate_pairs(_typing: Any, tile: Any, pairs: Any, _stride: Any, weights: Any) -> Any:
-    """tile[row][lane] += the dot product of two bfloat16 pairs, at pairs + row * stride and weights + 2 * lane"""
-
-    def emit(builder: Any, sums: Any, start: Any, stride: Any, columns: Any) -> Any:
-        words = read(builder, builder.bitcast(columns, INT.as_pointer()))
-        bfloats, floats = ir.VectorType(_BFloat(), LANES), ir.VectorType(FLOAT, _REGISTER_LANES)
-
-        def dot(row: Any, *operands: Any) -> Any:
-            left, right = (builder.bitcast(operand, bfloats) for operand in operands)
-            return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", floats, row, left, right)
+        def dot(row: Any, *factors: Any) -> Any:
+            left, right = (builder.bitcast(factor, bfloats) for factor in factors)
+            return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", row.type, row, left, right)
 
         def update(row: Any, pair: Any) -> Any:
-            word = builder.load(builder.bitcast(pair, INT.as_pointer()), align=2)
-            return map_registers(builder, dot, row, words, repeat(builder, word))
+            return map_registers(builder, dot, row, words, repeat_word(builder, pair))
 
         return map_rows(builder, sums, start, stride, update)
 
-    return emits(tile(tile, pairs, types.intp, weights), emit)
+    signature = tile(tile, operands, types.intp, weights, weights)
+    return emits(signature, emit_pairs if _multiplies_pairs(weights) else emit_widened)
 
 
 @intrinsic
