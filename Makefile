@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --constraint constraints.txt
 
-.PHONY: serve test lint bench
+.PHONY: serve test lint bench bench-gpu
 
 serve: .venv/.serve
 	@exec $(BIN)/counterpoint serve $(ARGS)
@@ -14,6 +14,9 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench-gpu: .venv/.serve
+	$(BIN)/python -m bench.gpu $(ARGS)
 
 bench: .venv/.bench
 	$(BIN)/python -m bench $(ARGS)

@@ -1,7 +1,12 @@
 import functools
+import os
 
 import pytest
+import torch
 from hypothesis import settings
+
+# Triton reads this as it is imported, which transformers may do.
+os.environ.setdefault("TRITON_INTERPRET", "0" if torch.cuda.is_available() else "1")
 
 from tests.models import SMOL, save_tiny_model
 from tests.servers import serving

@@ -33,7 +33,7 @@ def tiny_config(family, **overrides):
     return AutoConfig.for_model(family, **shape | tokens | common | FAMILIES.get(family, {}) | overrides)
 
 
-def save_tiny_model(folder, family, **overrides):
+def random_model(family, **overrides):
     """Its weights are large enough that the output is peaked and depends on the whole context."""
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(tiny_config(family, **overrides))
@@ -43,6 +43,10 @@ def save_tiny_model(folder, family, **overrides):
                 parameter += 0.1 * torch.randn_like(parameter)
             else:
                 parameter.normal_(std=(5 if "lm_head" in name else 1.2) / parameter.shape[-1] ** 0.5)
-    model.save_pretrained(folder)
+    return model.eval().requires_grad_(False)
+
+
+def save_tiny_model(folder, family, **overrides):
+    random_model(family, **overrides).save_pretrained(folder)
     AutoTokenizer.from_pretrained(SMOL).save_pretrained(folder)
     return str(folder)

@@ -1,6 +1,9 @@
 """The failures that reach users, each with a message that names its cause."""
 
-from pydantic import ValidationError
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class StartupError(Exception):
@@ -20,7 +23,7 @@ class RequestError(ValueError):
         self.code = code
 
     @classmethod
-    def from_validation(cls, error: ValidationError) -> "RequestError":
+    def from_validation(cls, error: "ValidationError") -> "RequestError":
         """Describe the first of pydantic's findings, without echoing the input."""
         first = error.errors(include_url=False, include_input=False)[0]
         cause = first.get("ctx", {}).get("error")

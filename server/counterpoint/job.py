@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from counterpoint.request import Rule
-
+Rule = Literal["mca", "anchored", "ensemble"]
 FinishReason = Literal["stop", "length"]
 
 

@@ -64,8 +64,8 @@ class LLM:
                         if reply.finished:
                             yield pending.pop(event.job_id)
             finally:
-                for job_id in pending:
-                    self.engine.cancel(job_id)
+                if pending:
+                    self.engine.reset()
 
 
 def _messages(conversation: Conversation) -> Any:

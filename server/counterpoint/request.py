@@ -5,13 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from counterpoint.errors import RequestError, quoted
+from counterpoint.job import Rule
 
 MAX_MESSAGES = 2048
 MAX_CONTEXTS = 128  # of one request: its contexts times n
 
-Rule = Literal["mca", "anchored", "ensemble"]
 Placement = Literal["head", "tail"]
-Preference = dict[str, float] | list[float]
 
 
 class Model(BaseModel):

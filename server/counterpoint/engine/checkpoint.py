@@ -35,19 +35,25 @@ class Checkpoint:
             raise StartupError(f"The model '{self.name}' has no tokenizer.json.")
         self.parameter_count: int = skeleton.num_parameters()
 
-    def load_model(self, dtype: torch.dtype, device_map: Any) -> Any:
+    def load_model(self, dtype: torch.dtype, placement: dict[str, Any]) -> Any:
         with self._explained():
             loaded: Any = AutoModelForCausalLM.from_pretrained(
                 self.name,
                 dtype=dtype,
-                device_map=device_map,
                 attn_implementation=IMPLEMENTATION,
                 output_loading_info=True,
+                **placement,
                 **self._trust,
             )
         model, report = loaded
         if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
             raise StartupError(f"The model '{self.name}' lacks {len(missing)} of its weights, such as {missing[0]}.")
+        if "max_memory" in placement:  # the rows that need logits are picked by an index on the first device
+
+            def bring_back(_module: Any, _inputs: Any, output: Any) -> None:
+                output.last_hidden_state = output.last_hidden_state.to(model.device)
+
+            model.base_model.register_forward_hook(bring_back)
         return model.eval().requires_grad_(False)
 
     def tokenizer_spec(self, model: Any) -> TokenizerSpec:

@@ -2,11 +2,19 @@
 
 import random
 from collections import Counter
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from counterpoint.job import Delta, FinishReason, Job, Token
 from counterpoint.text.stream import TextStream
-from counterpoint.text.tokenizer import Vocabulary
+
+
+class Spelling(Protocol):
+    """What the engine needs of a vocabulary."""
+
+    eos_ids: tuple[int, ...]
+    silent: set[int]  # control tokens, which are left out of the text
+
+    def spell(self, token_id: int) -> bytes: ...
 
 
 class Sampled(NamedTuple):
@@ -17,10 +25,11 @@ class Sampled(NamedTuple):
 
 
 class Generation:
-    def __init__(self, job: Job, index: int, vocabulary: Vocabulary) -> None:
+    def __init__(self, job: Job, index: int, vocabulary: Spelling) -> None:
         self.job, self.index = job, index
         seed = job.sampling.seed
-        self.random = random.Random(None if seed is None else f"{seed}/{index}")
+        self._random = random.Random(None if seed is None else f"{seed}/{index}")
+        self.uniform = self._random.random()  # for the next token, however often its step is retried
         self.counts: Counter[int] = Counter()
         self.seen = set(job.conversation) if job.sampling.repetition_penalty != 1 else set()
         self._length = 0
@@ -30,10 +39,11 @@ class Generation:
     def accept(self, sampled: Sampled) -> Delta:
         job, token_id = self.job, sampled.token_id
         self._length += 1
+        self.uniform = self._random.random()
         self.counts[token_id] += 1
         self.seen.add(token_id)
 
-        ended = token_id in self._vocabulary.spec.eos_ids and not job.ignore_eos
+        ended = token_id in self._vocabulary.eos_ids and not job.ignore_eos
         if not ended:
             token = self._describe(sampled)
             self._text.push(token, b"" if token_id in self._vocabulary.silent else token.spelling)

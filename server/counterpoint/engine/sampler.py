@@ -9,15 +9,16 @@ import torch
 from torch import Tensor
 
 from counterpoint.engine.generation import Generation, Sampled
-from counterpoint.engine.transfer import Download, upload
+from counterpoint.engine.transfer import Download, is_on_host, upload
 from counterpoint.steering import rules, sampling
 from counterpoint.steering.predictions import Predictions
+
+_MOST_AT_ONCE = 64  # bounds the memory that whole-vocabulary intermediates take
 
 
 class Draw(NamedTuple):
     generation: Generation
     first_row: int  # of its contexts, in the step's logits
-    uniform: float
 
 
 class Samples:
@@ -28,11 +29,14 @@ class Samples:
         for draw in draws:
             contrast = draw.generation.job.contrast
             alike[contrast.rule, len(contrast.weights), contrast.alpha > 0].append(draw)
-        self.generations = [draw.generation for batch in alike.values() for draw in batch]
-        tables = [_sample(batch, predictions) for batch in alike.values()]
+        batches = [
+            each[at : at + _MOST_AT_ONCE] for each in alike.values() for at in range(0, len(each), _MOST_AT_ONCE)
+        ]
+        self.generations = [draw.generation for batch in batches for draw in batch]
+        tables = [_sample(batch, predictions) for batch in batches]
         self.token_ids = torch.cat([table[:, 0] for table in tables]).int()
         self._shapes = [
-            (len(batch), table.shape[1], _top_count(batch)) for batch, table in zip(alike.values(), tables, strict=True)
+            (len(batch), table.shape[1], _top_count(batch)) for batch, table in zip(batches, tables, strict=True)
         ]
         self._download = Download(torch.cat([table.flatten() for table in tables]))
 
@@ -72,11 +76,19 @@ class _Settings(NamedTuple):
 
 def _upload_settings(draws: Sequence[Draw], logits: Tensor) -> _Settings:
     rows = []
-    for generation, first_row, uniform in draws:
+    for generation, first_row in draws:
         contrast, options = generation.job.contrast, generation.job.sampling
         log_alpha = math.log(contrast.alpha) if contrast.alpha else -math.inf
         top_k = options.top_k if options.top_k > 0 else logits.shape[1]
-        scalars = (log_alpha, contrast.strength, options.temperature, top_k, options.top_p, options.min_p, uniform)
+        scalars = (
+            log_alpha,
+            contrast.strength,
+            options.temperature,
+            top_k,
+            options.top_p,
+            options.min_p,
+            generation.uniform,
+        )
         rows.append([*scalars, *contrast.weights, *(first_row + i for i in contrast.experts + contrast.adversaries)])
     sizes = [1] * len(scalars) + [len(contrast.weights), len(contrast.experts), len(contrast.adversaries)]
     *columns, weights, experts, adversaries = upload(rows, torch.float32, logits.device).split(sizes, dim=1)
@@ -91,7 +103,7 @@ def _sample(draws: Sequence[Draw], predictions: Predictions) -> Tensor:
     contrast, settings = draws[0].generation.job.contrast, _upload_settings(draws, predictions.logits)
     bias, top_count = _bias(draws, predictions.logits, settings), _top_count(draws)
     token_ids = None
-    if contrast.alpha and predictions.logits.is_cpu:
+    if contrast.alpha and is_on_host(predictions.logits):
         token_ids, real = predictions.shortlist(settings.experts, settings.weights, settings.log_alpha, bias, top_count)
         bias = torch.where(real, 0.0 if bias is None else bias.gather(1, token_ids), -torch.inf)
 
@@ -120,7 +132,9 @@ def _choose(draws: Sequence[Draw], log_probs: Tensor, settings: _Settings) -> Te
     probs = sampling.temper(log_probs, settings.temperature)
     floor = settings.min_p * probs.amax(dim=-1, keepdim=True)
     if any(each.top_k > 0 or each.top_p < 1 for each in options):
-        width = sampling.truncation_width(probs, settings.top_k, settings.top_p) if probs.is_cpu else probs.shape[1]
+        width = (
+            sampling.truncation_width(probs, settings.top_k, settings.top_p) if is_on_host(probs) else probs.shape[1]
+        )
         floor = floor.maximum(sampling.truncation_floor(probs, settings.top_k, settings.top_p, width))
     drawn = sampling.draw(probs, floor, settings.uniform)
     if any(greedy):
@@ -132,7 +146,7 @@ def _bias(draws: Sequence[Draw], logits: Tensor, settings: _Settings) -> Tensor 
     """logit_bias and the penalties, [requests, tokens]; None if no request has any."""
     added: list[tuple[int, int, float]] = []
     repeated: list[tuple[int, int, float]] = []
-    for row, (generation, _, _) in enumerate(draws):
+    for row, (generation, _) in enumerate(draws):
         options = generation.job.sampling
         added += [(row, token_id, amount) for token_id, amount in options.logit_bias.items()]
         if options.presence_penalty or options.frequency_penalty:

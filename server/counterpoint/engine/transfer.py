@@ -6,6 +6,11 @@ import torch
 from torch import Tensor
 
 
+def is_on_host(tensor: Tensor) -> bool:
+    """Whether its values can be read without waiting for a device."""
+    return tensor.is_cpu
+
+
 def upload(values: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
     tensor = torch.as_tensor(values, dtype=dtype)
     if device.type == "cuda":  # a copy from pageable memory may wait for the queue to drain

@@ -1,6 +1,6 @@
 """What the runner and a set of kernels agree on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
@@ -38,6 +38,13 @@ class PagedBatch:
 
     layout: Layout
     caches: list[Any]  # one per layer, as `Kernels.allocate` made it
+    _copies: dict[torch.device, Layout] = field(default_factory=dict)
+
+    def on(self, device: torch.device) -> Layout:
+        """The layout on a layer's device, copied at most once a step."""
+        if device not in self._copies:
+            self._copies[device] = Layout(*(tensor.to(device) for tensor in self.layout))
+        return self._copies[device]
 
     @cached_property
     def arrays(self) -> Layout:

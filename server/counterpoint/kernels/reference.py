@@ -32,7 +32,7 @@ class ReferenceKernels:
         cache, host = batch.caches[spec.index], batch.arrays
         heads = qkv.view(len(qkv), -1, spec.head_dim)
         queries, keys, values = heads.split([spec.heads, spec.kv_heads, spec.kv_heads], dim=1)
-        slots, pages = batch.layout.slots.to(qkv.device), batch.layout.pages.to(qkv.device)
+        _, slots, _, _, pages = batch.on(spec.device)
         real = slots >= 0
         entries = torch.stack([keys, values], dim=2)[real].to(cache.dtype)
         cache[slots[real] // PAGE_SIZE, :, :, slots[real] % PAGE_SIZE] = entries

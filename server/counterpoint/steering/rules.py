@@ -6,7 +6,7 @@ Log-probabilities are [requests, objectives, tokens], and weights [requests, obj
 import torch
 from torch import Tensor
 
-from counterpoint.request import Rule
+from counterpoint.job import Rule
 
 
 def mix(log_probs: Tensor, weights: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ def truncation_width(probs: Tensor, top_k: Tensor, top_p: Tensor) -> int:
 def truncation_floor(probs: Tensor, top_k: Tensor, top_p: Tensor, width: int) -> Tensor:
     """The least probability that top-k, then top-p, lets through."""
     size = probs.shape[-1]
-    ranked = probs.topk(width).values
+    ranked = (probs.topk(width) if width < size else probs.sort(descending=True)).values
     in_top_k = torch.arange(width, device=probs.device) < top_k
     mass = torch.where(top_k < size, (ranked * in_top_k).sum(dim=-1, keepdim=True), 1)
     kept = in_top_k & ((ranked.cumsum(dim=-1) - ranked < top_p * mass) | (top_p >= 1))

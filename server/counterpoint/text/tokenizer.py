@@ -25,7 +25,7 @@ class Vocabulary:
         self.tokenizer = Tokenizer.from_str(spec.definition)
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
-        self.spec = spec
+        self.spec, self.eos_ids = spec, spec.eos_ids
         self.added = self.tokenizer.get_added_tokens_decoder()
         self.silent = {token_id for token_id, token in self.added.items() if token.special} | set(spec.eos_ids)
 
