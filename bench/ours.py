@@ -50,6 +50,10 @@ class Counterpoint:
 
         return asyncio.run(together())
 
+    def tune(self, tasks):
+        self.run(tasks)
+        return ""
+
     def first_token(self, task):
         """The first token's distribution, by spelling."""
         body = {"messages": task.messages, "preference": task.preference, "max_tokens": 1, "ignore_eos": True}

@@ -20,7 +20,7 @@ def compare(systems, questions, clients, options, products):
 
     notes = {}
     for name, system in systems.items():
-        notes[name] = system.tune(fresh_tasks()) if hasattr(system, "tune") else system.run(fresh_tasks()) and ""
+        notes[name] = system.tune(fresh_tasks())
         _reset_peak_memory(system.pids)
     distances = _check_agreement(systems, questions, options)
     runs = {name: [] for name in systems}

@@ -25,20 +25,20 @@ def test_cpu_attention(shape, dtype):
     check_attention(CpuKernels(dtype), ATTENTION_SHAPES[shape], CPU)
 
 
-@every_dtype
+@pytest.mark.parametrize(("dtype", "int8"), [*((each, False) for each in TOLERANCES), (torch.bfloat16, True)], ids=str)
 @settings(max_examples=40)
 @given(rows=st.integers(0, 30), inputs=st.integers(1, 130), outputs=st.integers(1, 70), gated=st.booleans())
-def test_cpu_products_of_any_shape(dtype, rows, inputs, outputs, gated):
+def test_cpu_products_of_any_shape(dtype, int8, rows, inputs, outputs, gated):
     torch.manual_seed(0)
     weight = (torch.randn(outputs * (1 + gated), inputs) / inputs**0.5).to(dtype)
     hidden, bias, norm = torch.randn(rows, inputs), torch.randn(len(weight)), torch.rand(inputs)
     expected = torch.rms_norm(hidden, [inputs], norm, 1e-5) @ weight.float().T + bias
     if gated:
         expected = torch.nn.functional.silu(expected[:, :outputs]) * expected[:, outputs:]
-    product = PackedProduct(weight, bias, norm.numpy(), 1e-5, gated)
+    product = PackedProduct(weight, bias, norm.numpy(), 1e-5, gated, int8)
     found, residual = product.multiply(hidden.numpy()), np.ones((rows, outputs), np.float32)
     product.add_to(residual, hidden.numpy())
-    np.testing.assert_allclose(found, expected, atol=TOLERANCES[dtype])
+    np.testing.assert_allclose(found, expected, atol=TOLERANCES[dtype] * (1 + int8))
     np.testing.assert_allclose(residual, found + 1, atol=1e-5)
     assert np.array_equal(found[-1:], product.multiply(hidden.numpy()[-1:])), "a row depends on its batch"
 

@@ -25,6 +25,9 @@ class EngineSettings(BaseModel):
         "auto", description="Precision of the weights and the KV cache."
     )
     device: str = Field("auto", description="auto, cpu, cuda, or any other torch device.")
+    quantize: Literal["none", "int8"] = Field(
+        "none", description="Store weights in 8 bits: faster, less exact. CPU only."
+    )
     kernels: Literal["auto", "reference"] = Field("auto", description="'reference' serves in plain torch, slowly.")
     objectives: Path | None = Field(None, description="A folder of NAME.yaml files that add to the built-in ones.")
     vector: Names = Field(
@@ -37,6 +40,7 @@ class EngineSettings(BaseModel):
     step_tokens: int | None = Field(
         None, ge=1, description="Prompt tokens computed in one step while replies stream.  [default: by device]"
     )
+    max_contexts: int | None = Field(None, ge=1, description="Contexts that run at once.  [default: by device]")
     threads: int | None = Field(None, ge=1, description="CPU threads.  [default: the cores this process may use]")
     trust_remote_code: bool = Field(False, description="Run Python code that comes with the model.")
 

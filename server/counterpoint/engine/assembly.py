@@ -32,22 +32,23 @@ class Assembly:
     context_length: int
     kv_cache_gib: float | None = None
     step_tokens: int | None = None
+    max_contexts: int | None = None
 
     def __post_init__(self) -> None:
         with torch.inference_mode():
             self.specs = describe_attention(self.model)
         self.dtype: torch.dtype = self.model.dtype
         self.device = self.specs[0].device
-        self.budget = step_budget(self.specs, self.model.num_parameters(), self.step_tokens)
+        self.budget = step_budget(self.specs, self.model.num_parameters(), self.step_tokens, self.max_contexts)
         self.path = ""  # the kernels that serve, in words
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
 
-    def fastest(self) -> Engine:
+    def fastest(self, int8: bool = False) -> Engine:
         if self.device.type == "cpu":
             from counterpoint.kernels.cpu.backend import CpuKernels
 
-            return self.build(CpuKernels(self.dtype))
+            return self.build(CpuKernels(self.dtype, int8))
         return self.checked_triton() if self.device.type == "cuda" else self.reference()
 
     def reference(self) -> Engine:
@@ -102,7 +103,7 @@ class Assembly:
 
     def run_largest_step(self, kernels: Kernels) -> None:
         """A full budget of prompt tokens and of rows, sampled in the costliest way."""
-        rows = self.budget.rows
+        rows = -(-self.budget.rows // 8) * 8
         length = min(self.budget.idle_tokens // rows + 1, self.context_length - 1)
         page_count = rows * pages_for(length + 1)
         runner = PagedRunner(self.model, self.specs, kernels, 0)

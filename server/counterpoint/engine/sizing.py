@@ -16,12 +16,12 @@ _GPU_SHARE = 0.95  # of what the largest step leaves
 _LEAST_PAGES = 4
 
 
-def step_budget(specs: list[AttentionSpec], parameters: int, step_tokens: int | None) -> Budget:
+def step_budget(specs: list[AttentionSpec], parameters: int, step_tokens: int | None, contexts: int | None) -> Budget:
     rows, busy_tokens, idle_tokens = (512, 1024, 4096) if specs[0].device.type == "cuda" else (256, 128, 512)
     # Attention does two products per cached token, at about half the speed of the weights' products.
     doubling_depth = max(1, parameters // sum(4 * spec.heads * spec.head_dim for spec in specs))
     busy_tokens = step_tokens or busy_tokens
-    return Budget(rows, busy_tokens, max(busy_tokens, idle_tokens), doubling_depth)
+    return Budget(contexts or rows, busy_tokens, max(busy_tokens, idle_tokens), doubling_depth)
 
 
 def cache_room(specs: list[AttentionSpec], largest_step: Callable[[], None]) -> dict[torch.device, int]:

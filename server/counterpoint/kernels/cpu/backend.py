@@ -38,8 +38,8 @@ class PackedLinear(nn.Module):
 class CpuKernels:
     name = "cpu"
 
-    def __init__(self, dtype: torch.dtype) -> None:
-        self.dtype = dtype
+    def __init__(self, dtype: torch.dtype, int8: bool = False) -> None:
+        self.dtype, self.int8 = dtype, int8
         self.threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
         numba.set_num_threads(self.threads)
         if numba.threading_layer() == "workqueue" and sys.platform == "linux":
@@ -61,7 +61,7 @@ class CpuKernels:
             if type(child) is nn.Linear:
                 setattr(parent, name, PackedLinear(self.join([child])))
             elif type(child) is Conv1D:
-                setattr(parent, name, PackedLinear(PackedProduct(child.weight.T, child.bias)))
+                setattr(parent, name, PackedLinear(PackedProduct(child.weight.T, child.bias, int8=self.int8)))
             else:
                 self._pack_linears(child)
 
@@ -87,8 +87,8 @@ class CpuKernels:
         weight = torch.cat([linear.weight for linear in linears]) if len(linears) > 1 else linears[0].weight
         bias = None if linears[0].bias is None else torch.cat([linear.bias for linear in linears])
         if norm is None:
-            return PackedProduct(weight, bias)
-        return PackedProduct(weight, bias, self.view(norm.weight).copy(), norm.variance_epsilon, gated)
+            return PackedProduct(weight, bias, int8=self.int8)
+        return PackedProduct(weight, bias, self.view(norm.weight).copy(), norm.variance_epsilon, gated, self.int8)
 
     def rotate_and_attend(
         self, qkv: np.ndarray, rotary: Rotary | None, spec: AttentionSpec, batch: PagedBatch

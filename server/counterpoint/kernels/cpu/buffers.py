@@ -12,6 +12,8 @@ STORED_AS: dict[torch.dtype, type[np.generic]] = {
     torch.float32: np.float32,
     torch.bfloat16: np.uint16,
     torch.float16: np.int16,
+    torch.uint8: np.uint8,
+    torch.int8: np.int8,
 }
 
 

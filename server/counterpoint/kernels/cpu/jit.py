@@ -14,6 +14,7 @@ _requested = numba.config.CPU_FEATURES
 _features = (get_host_cpu_features() if _requested is None else _requested).split(",")
 HAS_AVX512 = "+avx512f" in _features
 HAS_BF16_DOT = "+avx512bf16" in _features
+HAS_INT8_DOT = "+avx512vnni" in _features
 
 
 def _cache_folder() -> str:

@@ -70,6 +70,8 @@ def widen(builder: Any, stored: Any, dtype: Any) -> Any:
         return builder.bitcast(builder.shl(builder.zext(stored, INTS), INTS(16)), FLOATS)
     if dtype == types.int16:
         return builder.fpext(builder.bitcast(stored, ir.VectorType(ir.HalfType(), LANES)), FLOATS)
+    if dtype == types.int8:
+        return builder.sitofp(stored, FLOATS)
     return stored
 
 
@@ -81,6 +83,8 @@ def _narrow(builder: Any, value: Any, dtype: Any) -> Any:
         return builder.trunc(builder.lshr(builder.add(bits, bias), INTS(16)), shorts)
     if dtype == types.int16:
         return builder.bitcast(builder.fptrunc(value, ir.VectorType(ir.HalfType(), LANES)), shorts)
+    if dtype == types.int8:
+        return builder.trunc(builder.fptosi(value, INTS), ir.VectorType(ir.IntType(8), LANES))
     return value
 
 
@@ -230,6 +234,11 @@ def _larger(builder: Any, left: Any, right: Any) -> Any:
 @intrinsic
 def maximum(_typing: Any, _left: Any, _right: Any) -> Any:
     return emits(vector(vector, vector), _larger)
+
+
+@intrinsic
+def rounded(_typing: Any, _value: Any) -> Any:
+    return emits(vector(vector), lambda builder, value: call(builder, f"llvm.rint.{_SUFFIX}", FLOATS, value))
 
 
 def _fold(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:

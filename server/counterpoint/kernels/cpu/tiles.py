@@ -1,10 +1,12 @@
 """The inner step of every matrix product: a tile of accumulators, held in registers.
 
-A step's *depth* is 2 where the processor multiplies bfloat16 pairs, and the inputs are then bfloat16
-too. Elsewhere it is 1: the inputs are float32, and weights are widened as they load.
+A step's *depth* is the number of inputs it consumes. It is 2 where the processor multiplies bfloat16
+pairs, and 4 where it multiplies bytes (uint8 weights, offset by 128, with int8 inputs). Elsewhere it
+is 1: the inputs are float32, and weights are widened as they load.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -18,6 +20,7 @@ from counterpoint.kernels.cpu.simd import (
     FLOATS,
     HALF,
     INT,
+    INTS,
     LANES,
     TILE_ROWS,
     call,
@@ -47,7 +50,7 @@ class _BFloat(ir.Type):
         return hash(_BFloat)
 
 
-def map_rows(builder: Any, tile: Any, start: Any, stride: Any, update: Callable[[Any, Any], Any]) -> Any:
+def _map_rows(builder: Any, tile: Any, start: Any, stride: Any, update: Callable[[Any, Any], Any]) -> Any:
     """Replace each row's vector by `update(vector, that row's pointer)`."""
     for row in range(tile.type.count):
         pointer = builder.gep(start, [builder.mul(stride, stride.type(row))])
@@ -55,7 +58,7 @@ def map_rows(builder: Any, tile: Any, start: Any, stride: Any, update: Callable[
     return tile
 
 
-def map_registers(builder: Any, operation: Callable[..., Any], *vectors: Any) -> Any:
+def _map_registers(builder: Any, operation: Callable[..., Any], *vectors: Any) -> Any:
     """Apply an instruction that takes single registers to both halves of some vectors."""
     low, high = (
         operation(*(shuffle(builder, value, value, half) for value in vectors))
@@ -64,13 +67,21 @@ def map_registers(builder: Any, operation: Callable[..., Any], *vectors: Any) ->
     return shuffle(builder, low, high, range(LANES))
 
 
-def read_halves(builder: Any, pointers: Any, element: Any) -> Any:
+def _read_halves(builder: Any, pointers: Any, element: Any) -> Any:
     low, high = (read(builder, builder.bitcast(pointer, element.as_pointer()), HALF) for pointer in pointers)
     return shuffle(builder, low, high, range(LANES))
 
 
-def repeat_word(builder: Any, pointer: Any) -> Any:
-    return repeat(builder, builder.load(builder.bitcast(pointer, INT.as_pointer()), align=1))
+def _dot_pairs(builder: Any, sums: Any, *words: Any) -> Any:
+    factors = (builder.bitcast(each, ir.VectorType(_BFloat(), LANES)) for each in words)
+    return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", sums.type, sums, *factors)
+
+
+def _dot_bytes(builder: Any, sums: Any, *words: Any) -> Any:
+    """The sums are int32, kept in the bits of a float vector until `add_scaled` converts them."""
+    factors = (builder.bitcast(each, ir.VectorType(ir.IntType(8), 4 * HALF)) for each in words)
+    integers = builder.bitcast(sums, ir.VectorType(INT, HALF))
+    return builder.bitcast(call(builder, "llvm.x86.avx512.vpdpbusd.512", integers.type, integers, *factors), sums.type)
 
 
 @intrinsic(prefer_literal=True)
@@ -79,20 +90,19 @@ def zeros(_typing: Any, rows: Any) -> Any:
     return emits(types.UniTuple(vector, count)(rows), lambda _builder, _rows: ir.ArrayType(FLOATS, count)(None))
 
 
-def _multiplies_pairs(weights: Any) -> bool:
-    return HAS_BF16_DOT and weights.dtype == types.uint16
+def _depth(weights: Any) -> int:
+    return {types.uint16: 2 if HAS_BF16_DOT else 1, types.uint8: 4}.get(weights.dtype, 1)
 
 
 @intrinsic
 def depth_of(_typing: Any, weights: Any) -> Any:
-    """How many inputs one step of a product with these weights consumes."""
-    return emits(types.intp(weights), lambda _builder, _weights: cgutils.intp_t(2 if _multiplies_pairs(weights) else 1))
+    return emits(types.intp(weights), lambda _builder, _weights: cgutils.intp_t(_depth(weights)))
 
 
 @intrinsic
 def as_operands(_typing: Any, scratch: Any, weights: Any) -> Any:
     """Scratch memory, typed as the inputs of a product with these weights."""
-    kind, element = (types.uint16, ir.IntType(16)) if _multiplies_pairs(weights) else (types.float32, FLOAT)
+    kind, element = (types.uint16, ir.IntType(16)) if _depth(weights) == 2 else (types.float32, FLOAT)
     signature = types.CPointer(kind)(scratch, weights)
     return emits(signature, lambda builder, start, _weights: builder.bitcast(start, element.as_pointer()))
 
@@ -105,27 +115,44 @@ def accumulate(_typing: Any, tile: Any, operands: Any, _stride: Any, weights: An
     """
 
     def emit_widened(builder: Any, sums: Any, start: Any, stride: Any, *halves: Any) -> Any:
-        column = widen(builder, read_halves(builder, halves, halves[0].type.pointee), weights.dtype)
+        column = widen(builder, _read_halves(builder, halves, halves[0].type.pointee), weights.dtype)
 
         def update(row: Any, scalar: Any) -> Any:
             return multiply_add(builder, repeat(builder, builder.load(scalar)), column, row)
 
-        return map_rows(builder, sums, start, stride, update)
+        return _map_rows(builder, sums, start, stride, update)
 
-    def emit_pairs(builder: Any, sums: Any, start: Any, stride: Any, *halves: Any) -> Any:
-        words, bfloats = read_halves(builder, halves, INT), ir.VectorType(_BFloat(), LANES)
+    def emit_words(builder: Any, sums: Any, start: Any, stride: Any, *halves: Any) -> Any:
+        words, dot = (
+            _read_halves(builder, halves, INT),
+            partial(_dot_pairs if _depth(weights) == 2 else _dot_bytes, builder),
+        )
 
-        def dot(row: Any, *factors: Any) -> Any:
-            left, right = (builder.bitcast(factor, bfloats) for factor in factors)
-            return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", row.type, row, left, right)
+        def update(row: Any, inputs: Any) -> Any:
+            word = builder.load(builder.bitcast(inputs, INT.as_pointer()), align=1)
+            return _map_registers(builder, dot, row, words, repeat(builder, word))
 
-        def update(row: Any, pair: Any) -> Any:
-            return map_registers(builder, dot, row, words, repeat_word(builder, pair))
-
-        return map_rows(builder, sums, start, stride, update)
+        return _map_rows(builder, sums, start, stride, update)
 
     signature = tile(tile, operands, types.intp, weights, weights)
-    return emits(signature, emit_pairs if _multiplies_pairs(weights) else emit_widened)
+    return emits(signature, emit_widened if _depth(weights) == 1 else emit_words)
+
+
+@intrinsic
+def add_scaled(_typing: Any, tile: Any, _part: Any, factors: Any, _stride: Any, _scales: Any, weights: Any) -> Any:
+    """tile[row] += (part[row] * factors[row * stride] + factors[row * stride + 1]) * scales"""
+
+    def emit(builder: Any, sums: Any, part: Any, start: Any, stride: Any, scales: Any, _weights: Any) -> Any:
+        rows = iter(cgutils.unpack_tuple(builder, part))
+
+        def update(row: Any, pair: Any) -> Any:
+            value = builder.sitofp(builder.bitcast(next(rows), INTS), FLOATS) if _depth(weights) == 4 else next(rows)
+            factor, offset = (repeat(builder, builder.load(builder.gep(pair, [INT(index)]))) for index in (0, 1))
+            return multiply_add(builder, multiply_add(builder, value, factor, offset), scales, row)
+
+        return _map_rows(builder, sums, start, stride, update)
+
+    return emits(tile(tile, tile, factors, types.intp, vector, weights), emit)
 
 
 @intrinsic
@@ -137,6 +164,6 @@ def store_tile(_typing: Any, target: Any, _stride: Any, tile: Any) -> Any:
             builder.store(row, builder.bitcast(pointer, FLOATS.as_pointer()), align=4)
             return row
 
-        map_rows(builder, sums, start, stride, write)
+        _map_rows(builder, sums, start, stride, write)
 
     return emits(types.void(target, types.intp, tile), emit)
