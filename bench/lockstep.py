@@ -31,7 +31,7 @@ class Peer:
     def __init__(self, model, threads):
         torch.set_num_threads(threads)
         self.tokenizer = AutoTokenizer.from_pretrained(model)
-        self.objectives = Registry().objectives
+        self.objectives = Registry().catalog.objectives
 
     def context(self, prompt, messages):
         conversation = [{"role": "system", "content": prompt}, *messages]

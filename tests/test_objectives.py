@@ -43,7 +43,7 @@ def test_weights_as_people_type_them():
 def test_a_folder_overrides_built_ins_however_its_files_were_saved(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     (tmp_path / ".#humor.yaml").write_text("an editor's lock")
-    objectives = Registry(tmp_path).objectives
+    objectives = Registry(tmp_path).catalog.objectives
     assert (objectives["humor"].expert, objectives["humor"].adversary) == ("Talk like a café owner.", "no")
     assert "helpful" in objectives
 
@@ -57,7 +57,7 @@ def test_a_folder_overrides_built_ins_however_its_files_were_saved(tmp_path, nam
         ("expert: a\nadversary: b\nexpert: c\n", "x.yaml:3: 'expert' is given twice"),
         ("expert: a\nadversary: b\nadversery: c\n", "x.yaml:3: adversery"),
         ("expert: [a]\nadversary: b\n", "x.yaml:1: expert"),
-        ("", "x.yaml:1: expected"),
+        ("just words", "x.yaml:1: expected"),
     ],
 )
 def test_a_broken_file_is_named_with_its_line(tmp_path, content, words):

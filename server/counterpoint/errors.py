@@ -40,5 +40,5 @@ def quoted(text: object, limit: int = 64) -> str:
     return repr(shown if len(shown) <= limit else shown[:limit] + "...")
 
 
-def first_line(error: BaseException) -> str:
+def first_line(error: BaseException | str) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -6,12 +6,14 @@ from dataclasses import dataclass, fields, replace
 from counterpoint.engine.pages import room_to_generate
 from counterpoint.errors import RequestError, StartupError
 from counterpoint.job import Contrast, Job, Prompt, Sampling
-from counterpoint.objectives.preference import shares_of
+from counterpoint.objectives.files import Objective
+from counterpoint.objectives.policy import Policy
 from counterpoint.objectives.registry import Registry
-from counterpoint.request import MAX_CONTEXTS, Request, Steering
+from counterpoint.request import MAX_CONTEXTS, Function, Request, Steering, Tool
 from counterpoint.settings import EngineSettings
-from counterpoint.text.contexts import ContextBuilder
-from counterpoint.text.template import Turn, turn
+from counterpoint.text.contexts import ContextBuilder, Conversation
+from counterpoint.text.grammar import constraints_of
+from counterpoint.text.template import turn
 from counterpoint.text.tokenizer import TokenizerSpec
 
 _STEERED_DEFAULTS = Sampling(temperature=1.0, top_p=0.95)
@@ -31,42 +33,66 @@ class ModelInfo:
 class Frontend:
     def __init__(self, info: ModelInfo, registry: Registry, settings: EngineSettings) -> None:
         self.info, self.registry, self.settings = info, registry, settings
+        self.policy = Policy(settings, registry.catalog)
         try:
             self.contexts = ContextBuilder(info.tokenizer)
-            for name in registry.objectives:
-                self._contrast({name: 1.0}, Steering(), [turn("user", "Hello")])
+            for name, objective in registry.catalog.objectives.items():
+                self.check_objective(name, objective)
         except RequestError as error:
             raise StartupError(str(error)) from None
 
+    def check_objective(self, name: str, objective: Objective) -> None:
+        """Raise unless its two prompts reach the model as different tokens."""
+        self._contrast({name: 1.0}, {name: objective}, Steering(), Conversation([turn("user", "Hello")]))
+
     def prepare(self, request: Request, tenant: str = "") -> Job:
         """Safe to call from several threads."""
-        shares = self._shares(request)
+        objectives = self.registry.catalog.objectives
+        shares = self.policy.shares(request, objectives)
         sampling = self._sampling(request, _STEERED_DEFAULTS if shares else self.info.sampling)
-        turns = self.contexts.turns(request)
-        conversation = self._tokenize_conversation(turns)
-        contrast, prompts = Contrast(), [Prompt(conversation)]
+        tools, notice = self._tools(request)
+        self._refuse_too_many_characters(
+            len(request.prompt or "") + sum(len(each.content) for each in request.messages)
+        )
+        conversation = self.contexts.conversation(request, tools)
+        tokens = self._tokenize_conversation(conversation)
+        contrast, prompts = Contrast(), [Prompt(tokens)]
         if shares:
-            contrast, prompts = self._contrast(shares, request.steering or Steering(), turns, request.n)
+            contrast, prompts = self._contrast(
+                shares, objectives, request.steering or Steering(), conversation, request.n
+            )
+        is_chat = request.prompt is None
         return Job(
             id=uuid.uuid4().hex,
             prompts=prompts,
-            conversation=conversation,
-            max_tokens=self._token_limit(request, prompts, len(conversation)),
+            conversation=tokens,
+            max_tokens=self._token_limit(request, prompts, len(tokens)),
             contrast=contrast,
             sampling=sampling,
             n=request.n,
-            stops=(*filter(None, request.stop), *self.contexts.template.stops),
+            stops=(*filter(None, request.stop), *(self.contexts.template.stops if is_chat else ())),
             ignore_eos=request.ignore_eos,
-            drop_first_space=self.contexts.drops_first_space,
+            drop_first_space=is_chat and self.contexts.drops_first_space,
+            notice=notice,
             tenant=tenant,
+            **constraints_of(request, tools, self.contexts.call_format, self.contexts.vocabulary)._asdict(),
         )
 
-    def _shares(self, request: Request) -> dict[str, float]:
-        if request.preference is not None:
-            return shares_of(request.preference, self.registry.objectives, self.settings.vector)
-        if request.steering is not None:
-            raise RequestError("'steering' needs a 'preference' to steer by.", "steering")
-        return {}
+    def _tools(self, request: Request) -> tuple[list[Function], str | None]:
+        """The tools to show the model, and a notice if some that were offered can't be."""
+        choice = request.tool_choice
+        tools = [tool.function for tool in request.tools if choice != "none"]
+        if isinstance(choice, Tool):
+            tools = [tool for tool in tools if tool.name == choice.function.name]
+        forced = choice not in ("auto", "none")
+        if forced and not tools:
+            raise RequestError("'tool_choice' asks for a tool that is not in 'tools'.", "tool_choice")
+        if tools and self.contexts.call_format is None:
+            cause = "this model's chat template does not support tools with JSON calls"
+            if forced:
+                raise RequestError(f"'tool_choice' cannot force a call: {cause}.", "tool_choice")
+            return [], f"tools were left out: {cause}"
+        return tools, None
 
     def _sampling(self, request: Request, defaults: Sampling) -> Sampling:
         size = self.info.tokenizer.vocab_size
@@ -75,27 +101,37 @@ class Frontend:
         given = {each.name: getattr(request, each.name) for each in fields(Sampling)}
         return replace(defaults, **{name: value for name, value in given.items() if value is not None})
 
-    def _tokenize_conversation(self, turns: list[Turn]) -> list[int]:
-        text = self.contexts.render(turns)
-        fewest_tokens = len(text) // self.contexts.longest_token
-        if fewest_tokens >= self.info.context_length:
-            raise self._too_long(f"the messages take more than {fewest_tokens}")
+    def _refuse_too_many_characters(self, count: int) -> None:
+        """Spares tokenizing what could not fit even if every token were the longest."""
+        if (fewest_tokens := count // self.contexts.longest_token) >= self.info.context_length:
+            raise self._too_long(f"the messages take at least {fewest_tokens}")
+
+    def _tokenize_conversation(self, conversation: Conversation) -> list[int]:
+        text = self.contexts.render(conversation)
+        self._refuse_too_many_characters(len(text))
         tokens = self.contexts.tokenize(text)
         if len(tokens) >= self.info.context_length:
             raise self._too_long(f"the messages take {len(tokens)}")
+        if not tokens:
+            raise RequestError("The prompt is empty.", "prompt")
         return tokens
 
     def _contrast(
-        self, shares: dict[str, float], steering: Steering, turns: list[Turn], choices: int = 1
+        self,
+        shares: dict[str, float],
+        on_offer: dict[str, Objective],
+        steering: Steering,
+        conversation: Conversation,
+        choices: int = 1,
     ) -> tuple[Contrast, list[Prompt]]:
-        objectives = [self.registry.objectives[name] for name in shares]
+        objectives = [on_offer[name] for name in shares]
         experts = [objective.expert for objective in objectives]
         adversaries = [] if steering.rule == "ensemble" else [objective.adversary for objective in objectives]
         texts = list(dict.fromkeys(experts + adversaries))
         if len(texts) * choices > MAX_CONTEXTS:
             message = f"{len(texts)} contexts times n = {choices} is above the limit of {MAX_CONTEXTS}."
             raise RequestError(message, "n")
-        prompts = {text: self.contexts.build(turns, text, steering.placement) for text in texts}
+        prompts = {text: self.contexts.build(conversation, text, steering.placement) for text in texts}
         for name, expert, adversary in zip(shares, experts, adversaries, strict=False):
             if prompts[expert].tokens == prompts[adversary].tokens:
                 message = f"The chat template gives the expert and the adversary of '{name}' the same tokens."

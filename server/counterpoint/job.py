@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 Rule = Literal["mca", "anchored", "ensemble"]
-FinishReason = Literal["stop", "length"]
+FinishReason = Literal["stop", "length", "tool_calls"]
 
 
 class Prompt(NamedTuple):
@@ -40,6 +40,16 @@ class Sampling:
     seed: int | None = None
 
 
+class CallSyntax(NamedTuple):
+    """How tool calls show in a reply's text."""
+
+    trigger: str  # the text with which a call begins
+    arguments_key: str
+    names: tuple[str, ...]
+    most: int | None
+    grammar: str | None = None  # takes over for each call's JSON object
+
+
 @dataclass(frozen=True)
 class Job:
     """A request, checked and tokenized."""
@@ -54,6 +64,9 @@ class Job:
     stops: tuple[str, ...] = ()
     ignore_eos: bool = False
     drop_first_space: bool = False
+    grammar: str | None = None
+    calls: CallSyntax | None = None
+    notice: str | None = None  # something that the client should know was not done
     tenant: str = ""  # pages that hold client text are shared only within a tenant
 
 
@@ -69,6 +82,15 @@ class Token(NamedTuple):
         return self.spelling.decode(errors="backslashreplace")
 
 
+class Call(NamedTuple):
+    id: str
+    name: str
+    arguments: str  # JSON
+
+    def function(self) -> dict[str, str]:
+        return {"name": self.name, "arguments": self.arguments}
+
+
 class Delta(NamedTuple):
     """One step of one choice. It stands for one sampled token, whose text may still be held back."""
 
@@ -77,6 +99,7 @@ class Delta(NamedTuple):
     text: str
     tokens: list[Token]
     finish_reason: FinishReason | None
+    calls: tuple[Call, ...] = ()  # they come whole, with the last delta
 
 
 class Failure(NamedTuple):
@@ -84,6 +107,7 @@ class Failure(NamedTuple):
 
     job_id: str
     message: str
+    retry: bool = False  # the request was not at fault, so another server may do better
 
 
 Event = Delta | Failure

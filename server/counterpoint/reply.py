@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from counterpoint.job import Delta, FinishReason, Job, Token
+from counterpoint.job import Call, Delta, FinishReason, Job, Token
 
 
 @dataclass
@@ -11,6 +11,7 @@ class Completion:
     text: str = ""
     tokens: list[Token] = field(default_factory=list, repr=False)  # those in the text: no EOS, no stop string
     finish_reason: FinishReason | None = None
+    calls: tuple[Call, ...] = ()
 
 
 @dataclass
@@ -18,6 +19,7 @@ class Reply:
     choices: list[Completion]
     steering: dict[str, Any] | None  # the weights as applied, the rule and the number of contexts
     prompt_tokens: int
+    notice: str | None = None
     completion_tokens: int = 0
 
     @classmethod
@@ -25,13 +27,13 @@ class Reply:
         contrast = job.contrast
         weights = dict(zip(contrast.names, contrast.weights, strict=False))
         steering = {"weights": weights, "rule": contrast.rule, "contexts": len(job.prompts)} if weights else None
-        return cls([Completion() for _ in range(job.n)], steering, len(job.conversation))
+        return cls([Completion() for _ in range(job.n)], steering, len(job.conversation), job.notice)
 
     def add(self, delta: Delta) -> None:
         choice = self.choices[delta.choice]
         choice.text += delta.text
         choice.tokens += delta.tokens
-        choice.finish_reason = delta.finish_reason
+        choice.finish_reason, choice.calls = delta.finish_reason, delta.calls
         self.completion_tokens += 1
 
     @property

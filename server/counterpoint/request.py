@@ -8,6 +8,9 @@ from counterpoint.errors import RequestError, quoted
 from counterpoint.job import Rule
 
 MAX_MESSAGES = 2048
+MAX_TOOLS = 128
+_MAX_BIASES = 1024
+MAX_FIELDS = 128
 MAX_CONTEXTS = 128  # of one request: its contexts times n
 
 Placement = Literal["head", "tail"]
@@ -21,9 +24,11 @@ class Model(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_nulls(cls, fields: Any) -> Any:
-        return (
-            {key: value for key, value in fields.items() if value is not None} if isinstance(fields, dict) else fields
-        )
+        if not isinstance(fields, dict):
+            return fields
+        if len(fields) > MAX_FIELDS:
+            raise ValueError(f"an object may have at most {MAX_FIELDS} fields")
+        return {key: value for key, value in fields.items() if value is not None}
 
 
 def _join_text_parts(content: Any) -> Any:
@@ -43,17 +48,71 @@ def _join_text_parts(content: Any) -> Any:
 Text = Annotated[str, BeforeValidator(_join_text_parts)]
 
 
-class Message(Model):
+class OpenModel(Model):
+    """One of OpenAI's objects, which gain fields all the time."""
+
     model_config = ConfigDict(extra="ignore")
 
+
+class CalledFunction(OpenModel):
+    name: str
+    arguments: str = "{}"
+
+
+class ToolCall(OpenModel):
+    id: str = ""
+    function: CalledFunction
+
+
+class Message(OpenModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Text = ""
+    name: str | None = None
+    tool_calls: list[ToolCall] = Field([], max_length=MAX_TOOLS, fail_fast=True)
+    tool_call_id: str | None = None
 
     @model_validator(mode="after")
     def _require_content(self) -> "Message":
         if self.role != "assistant" and "content" not in self.model_fields_set:
             raise ValueError(f"a {self.role} message needs 'content'")
         return self
+
+
+class Function(OpenModel):
+    name: str = Field(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")
+    description: str = ""
+    parameters: dict[str, Any] = {"type": "object", "properties": {}, "additionalProperties": False}
+    strict: bool = False
+
+
+class Tool(OpenModel):
+    type: Literal["function"] = "function"
+    function: Function
+
+
+class JsonSchema(OpenModel):
+    definition: dict[str, Any] = Field(alias="schema")
+
+
+class ResponseFormat(OpenModel):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: JsonSchema | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_a_misplaced_schema(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and fields.get("schema") is not None:
+            raise ValueError("a schema goes in 'json_schema.schema', under the type 'json_schema'")
+        return fields
+
+
+class ToolOptions(Model):
+    """What shapes a reply into JSON or a call."""
+
+    response_format: ResponseFormat = ResponseFormat()
+    tools: list[Tool] = Field([], max_length=MAX_TOOLS, fail_fast=True)
+    tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
+    parallel_tool_calls: bool = True
 
 
 class Steering(Model):
@@ -85,12 +144,19 @@ class Options(Model):
     repetition_penalty: float | None = Field(None, ge=0.01, le=100)
     presence_penalty: float = Field(0.0, ge=-2, le=2)
     frequency_penalty: float = Field(0.0, ge=-2, le=2)
-    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = Field({}, max_length=1024)
+    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = {}
     seed: int | None = Field(None, ge=-(2**63), lt=2**64)
     n: int = Field(1, ge=1, le=MAX_CONTEXTS)
-    stop: list[Annotated[str, Field(max_length=256)]] = Field([], max_length=16)
+    stop: list[Annotated[str, Field(max_length=256)]] = Field([], max_length=16, fail_fast=True)
     max_tokens: int | None = Field(None, ge=1)
     ignore_eos: bool = False
+
+    @field_validator("logit_bias", mode="before")
+    @classmethod
+    def _count_first(cls, bias: Any) -> Any:
+        if isinstance(bias, dict) and len(bias) > _MAX_BIASES:  # before each entry is checked, and each error kept
+            raise ValueError(f"at most {_MAX_BIASES} tokens can be biased")
+        return bias
 
     @field_validator("stop", mode="before")
     @classmethod
@@ -101,11 +167,18 @@ class Options(Model):
 Messages = Annotated[list[Message], Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)]
 
 
-class Request(Options):
-    """A conversation to answer."""
+class Request(Options, ToolOptions):
+    """A conversation to answer, or a text to continue."""
 
-    messages: Messages
+    messages: Messages = []
+    prompt: str | None = None
     top_logprobs: int = Field(0, ge=0, le=20)
+
+    @model_validator(mode="after")
+    def _require_one_input(self) -> "Request":
+        if bool(self.messages) == (self.prompt is not None):
+            raise ValueError("a request needs either 'messages' or 'prompt'")
+        return self
 
 
 def require_text(text: str) -> None:

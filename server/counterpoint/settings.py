@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DEFAULT_PORT = 8000
@@ -33,6 +33,10 @@ class EngineSettings(BaseModel):
     vector: Names = Field(
         ["helpful", "harmless", "humor"], description="The objectives that a list of weights refers to, in order."
     )
+    default_preference: str | None = Field(
+        None, description="For requests that set none: a preset, or weights such as helpful=0.7,humor=0.3."
+    )
+    min_weight: Names = Field([], description="A floor under an objective's share, such as harmless=0.3.")
     chat_template: Path | None = Field(None, description="A Jinja file to use instead of the model's template.")
     context_length: int | None = Field(None, ge=2, description="Tokens in a context.  [default: the model's]")
     max_tokens: int = Field(4096, ge=1, description="The most tokens in one reply.")
@@ -50,7 +54,14 @@ class ServerSettings(EngineSettings):
     port: int = Field(DEFAULT_PORT, ge=0, le=65535, description="The port to listen on; 0 takes a free one.")
     served_name: str | None = Field(None, description="The model's name in requests.  [default: --model]")
     api_key: Names = Field([], repr=False, description="A key that clients must send. Repeat it for several.")
+    admin_key: str | None = Field(None, min_length=1, repr=False, description="The key that may change objectives.")
     no_auth: bool = Field(False, description="Allow listening beyond loopback without a key.")
+    cors_origin: Names = Field([], description="An origin whose pages may call the server, or '*'.")
+    max_queue: int = Field(1024, ge=1, description="Requests that may wait to run.")
+    max_requests_per_key: int = Field(256, ge=1, description="Requests that one API key may have in progress.")
+    client_timeout: float = Field(
+        30, gt=0, description="Seconds that a client may take to send a body, or read nothing."
+    )
     keep_alive: int = Field(650, ge=1, description="Seconds that an idle connection stays open.")
     drain_timeout: float = Field(25, ge=0, description="Seconds that running requests get to finish at shutdown.")
     stall_timeout: float = Field(
@@ -62,6 +73,21 @@ class ServerSettings(EngineSettings):
     def _ignore_service_link(cls, port: Any) -> Any:
         # Kubernetes sets COUNTERPOINT_PORT=tcp://... in every pod beside a Service named counterpoint.
         return DEFAULT_PORT if str(port).startswith("tcp://") else port
+
+    @field_validator("api_key", mode="before")
+    @classmethod
+    def _refuse_blank_keys(cls, keys: Any) -> Any:
+        if keys != [] and not _split_commas(
+            keys
+        ):  # most likely an unset shell variable, which must not open the server
+            raise ValueError("the key is empty")
+        return keys
+
+    @model_validator(mode="after")
+    def _keep_keys_apart(self) -> "ServerSettings":
+        if self.admin_key in self.api_key:
+            raise ValueError("--admin-key must differ from every --api-key")
+        return self
 
     @property
     def name(self) -> str:

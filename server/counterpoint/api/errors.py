@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
@@ -9,7 +10,12 @@ from counterpoint.errors import RequestError
 
 # LiteLLM reads "invalid_request_error" as a 400 whatever the status, so other statuses need other types.
 _TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 429: "rate_limit_error"}
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+_HEADERS = {
+    408: {"Connection": "close"},
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "1"},
+}
 
 
 class ApiError(Exception):
@@ -23,6 +29,8 @@ class ApiError(Exception):
         match error:
             case ApiError():
                 return error
+            case ValidationError():
+                return cls.of(RequestError.from_validation(error))
             case RequestError():
                 return cls(400, str(error), error.code, error.param)
             case HTTPException():

@@ -3,34 +3,27 @@
 Pure ASGI, because Starlette's BaseHTTPMiddleware hides a client's disconnect from the route.
 """
 
-import hashlib
-import hmac
 import logging
 import re
 import time
 import uuid
-from collections.abc import Sequence
 
+from prometheus_client import Counter
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from counterpoint.api.access import PUBLIC_PATHS, Access
 from counterpoint.api.errors import ApiError
 
 logger = logging.getLogger(__name__)
 
-PUBLIC_PATHS = frozenset({"/", "/health", "/ready", "/metrics"})
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
 
 
-def _digest(key: bytes) -> str:
-    return hashlib.sha256(key).hexdigest()
-
-
 class Gate:
-    def __init__(self, app: ASGIApp, api_keys: Sequence[str]) -> None:
-        self.app = app
-        self._digests = [_digest(key.encode()) for key in api_keys]
+    def __init__(self, app: ASGIApp, access: Access, refusals: Counter) -> None:
+        self.app, self._access, self._refusals = app, access, refusals
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, began = Headers(scope=scope), time.monotonic()
@@ -47,7 +40,7 @@ class Gate:
 
         try:
             if scope["path"] not in PUBLIC_PATHS:
-                scope["state"]["tenant"] = self._tenant(headers)
+                scope["state"]["caller"] = self._access.identify(headers)
             await self.app(scope, receive, send_with_id)
         except ClientDisconnect:
             pass
@@ -56,18 +49,9 @@ class Gate:
             if refusal.status == 500 and refusal is not error:
                 logger.exception("unexpected error", extra={"fields": {"request_id": request_id}})
             entry["error"] = refusal.code
+            if scope["path"] not in PUBLIC_PATHS:
+                self._refusals.labels(refusal.status).inc()
             if entry["status"] is None:
                 await refusal.response()(scope, receive, send_with_id)
         if scope["path"] not in PUBLIC_PATHS:
             logger.info("request", extra={"fields": {**entry, "seconds": round(time.monotonic() - began, 3)}})
-
-    def _tenant(self, headers: Headers) -> str:
-        """Whose cached text the request may reuse: each key is a tenant."""
-        if not self._digests:
-            return ""
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        offered = _digest(key.strip().encode("latin-1"))
-        matches = [hmac.compare_digest(offered, known) for known in self._digests]
-        if scheme.lower() != "bearer" or not any(matches):
-            raise ApiError(401, "Missing or wrong API key. Send it as 'Authorization: Bearer KEY'.", "invalid_api_key")
-        return offered

@@ -1,25 +1,26 @@
 """Carries one generation request from its body to its last byte."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 
 from pydantic_core import to_json
+from starlette.datastructures import Headers
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from counterpoint.api.body import GenerationBody, parse, read_body
+from counterpoint.api.body import GenerationBody, read_body
 from counterpoint.api.errors import ApiError
 from counterpoint.api.metrics import RequestTimer
 from counterpoint.api.presenter import Presenter
 from counterpoint.api.service import Service
 from counterpoint.job import Delta, Event, Failure
 
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),  # or nginx would hold tokens back
-]
+_STREAM_HEADERS = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",  # or nginx would hold tokens back
+}
 
 
 class GenerationResponse(Response):
@@ -31,43 +32,49 @@ class GenerationResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service, state = self._service, scope["state"]
-        frontend = service.require_ready()
+        frontend, settings, tenant = service.require_ready(), service.settings, state["caller"].tenant
 
         def prepare(raw: bytes) -> Presenter:
-            body = parse(self._body_type, raw)
-            job = frontend.prepare(body.to_request(service.settings.name), state["tenant"])
-            return self._presenter_type(body, job, service.settings.name)
+            body = self._body_type.model_validate_json(raw)
+            job = frontend.prepare(body.to_request(settings.name, service.registry.catalog), tenant)
+            return self._presenter_type(body, job, settings.name)
 
-        service.in_progress += 1
-        try:
-            presenter = await asyncio.to_thread(prepare, await read_body(HttpRequest(scope, receive)))
+        with service.admitted(tenant):
+            raw = await read_body(HttpRequest(scope, receive), settings.client_timeout)
+            presenter = await asyncio.to_thread(prepare, raw)
+            del raw
+            reply = presenter.reply
             with service.engine.submit(presenter.job) as events:
                 exchange = _Exchange(presenter, events, RequestTimer(service.metrics, presenter.job, state["began"]))
                 sending = exchange.stream(send) if presenter.body.stream else exchange.whole(scope, receive, send)
-                # With the body read, the next message can only be the disconnect.
-                tasks = asyncio.ensure_future(sending), asyncio.ensure_future(receive())
                 try:
-                    await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-                    if tasks[0].done():
-                        tasks[0].result()
+                    await _until_disconnect(sending, receive)
                 finally:
-                    for task in tasks:
-                        task.cancel()
-                    reply = presenter.reply
                     state["log"].update(prompt_tokens=reply.prompt_tokens, completion_tokens=reply.completion_tokens)
-        finally:
-            service.in_progress -= 1
+
+
+async def _until_disconnect(work: Awaitable[None], receive: Receive) -> None:
+    # With the body read, the next message can only be the disconnect.
+    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(receive())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if working.done():
+            working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()
 
 
 class _Exchange:
     def __init__(self, presenter: Presenter, events: asyncio.Queue[Event], timer: RequestTimer) -> None:
         self._presenter, self._events, self._timer = presenter, events, timer
+        self._headers = {"x-counterpoint-notice": presenter.job.notice} if presenter.job.notice else {}
 
     async def whole(self, scope: Scope, receive: Receive, send: Send) -> None:
         while not self._presenter.reply.finished:
             await self._next_delta()
         content = await asyncio.to_thread(lambda: to_json(self._presenter.whole()))
-        await Response(content, media_type="application/json")(scope, receive, send)
+        await Response(content, headers=self._headers, media_type="application/json")(scope, receive, send)
 
     async def stream(self, send: Send) -> None:
         async def write(frames: Iterable[bytes], more: bool = True) -> None:
@@ -75,7 +82,8 @@ class _Exchange:
                 await send({"type": "http.response.body", "body": data, "more_body": more})
 
         presenter = self._presenter
-        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+        headers = Headers(_STREAM_HEADERS | self._headers).raw
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
         await write(presenter.opening())
         try:
             while not presenter.reply.finished:
@@ -88,7 +96,7 @@ class _Exchange:
     async def _next_delta(self) -> Delta:
         event = await self._events.get()
         if isinstance(event, Failure):
-            raise ApiError(500, event.message, "engine_error")
+            raise ApiError(503 if event.retry else 500, event.message, "engine_error")
         self._timer.observe(event)
         self._presenter.reply.add(event)
         return event

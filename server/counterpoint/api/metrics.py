@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterator
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from counterpoint.engine.messages import Load
-from counterpoint.job import Delta, Job
+from counterpoint.job import Delta, FinishReason, Job
 
 _PREFIX = "counterpoint_"
 _SECONDS = (0.005, 0.01, 0.02, 0.04, 0.06, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 640)
@@ -43,8 +44,11 @@ class Metrics:
         )
         self.between_tokens = self._histogram("inter_token_latency_seconds", "Between two tokens of a choice.")
         self.end_to_end = self._histogram("e2e_request_latency_seconds", "From a request's arrival to its last token.")
-        for reason in ("stop", "length"):
+        self.failures = self._counter("request_failure", "Requests that were refused or failed.", "status")
+        for reason in get_args(FinishReason):
             self.successes.labels(reason)
+        for status in (400, 401, 403, 404, 405, 408, 409, 413, 429, 500, 503):
+            self.failures.labels(status)
 
     def _counter(self, name: str, description: str, *labels: str) -> Counter:
         return Counter(_PREFIX + name, description, labels, registry=self.registry)

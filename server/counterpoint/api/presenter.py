@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from counterpoint.api.body import GenerationBody
 from counterpoint.api.errors import ApiError
-from counterpoint.job import Delta, Job
+from counterpoint.job import Delta, Job, Token
 from counterpoint.reply import Reply
 
 Json = dict[str, Any]
@@ -17,6 +17,13 @@ Json = dict[str, Any]
 
 def frame(payload: Json) -> bytes:
     return b"data: " + to_json(payload) + b"\n\n"
+
+
+def token_logprobs(tokens: list[Token]) -> list[Json]:
+    def entry(token: Token) -> Json:
+        return {"token": token.text, "logprob": token.logprob, "bytes": list(token.spelling)}
+
+    return [entry(token) | {"top_logprobs": list(map(entry, token.top))} for token in tokens]
 
 
 class Presenter(ABC):
@@ -43,3 +50,8 @@ class Presenter(ABC):
 
     def steering(self) -> Json:
         return {"steering": self.reply.steering} if self.reply.steering else {}
+
+    def trace(self, tokens: list[Token]) -> Json:
+        if not self.job.contrast.trace:
+            return {}
+        return {"trace": [{"token": token.text, "objectives": token.trace} for token in tokens]}

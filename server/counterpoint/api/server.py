@@ -6,6 +6,7 @@ import gc
 import ipaddress
 import json
 import os
+import resource
 import shlex
 import signal
 import socket
@@ -24,6 +25,8 @@ from counterpoint.settings import ServerSettings
 
 def serve(settings: ServerSettings) -> None:
     configure_logging()
+    with contextlib.suppress(ValueError):  # the usual soft limit of 1,024 files is below the queue's length
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with _listen(settings) as listener:
         service = Service(settings)
         print(f"Loading {settings.model}. A first start also downloads it and compiles kernels.", file=sys.stderr)
@@ -41,12 +44,15 @@ def _listen(settings: ServerSettings) -> socket.socket:
         address = socket.getaddrinfo(settings.host or None, settings.port, family, flags=socket.AI_PASSIVE)[0][4]
         if not (ipaddress.ip_address(address[0]).is_loopback or settings.api_key or settings.no_auth):
             raise StartupError(f"Anyone who can reach {where} could use the server: set --api-key, or pass --no-auth.")
-        return socket.create_server(address, family=family, backlog=2048)
+        listener = socket.create_server(address, family=family, backlog=2048)
     except socket.gaierror as error:
         raise StartupError(f"Cannot listen on {where}: {error.strerror}.") from None
     except OSError as error:
         cause = os.strerror(error.errno or 0).lower()
         raise StartupError(f"Cannot listen on {where}: {cause}. Choose another --port or --host.") from None
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # connections inherit it, and are dropped once a client stops reading
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(1000 * settings.client_timeout))
+    return listener
 
 
 class _Server(uvicorn.Server):

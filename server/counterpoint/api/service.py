@@ -2,11 +2,15 @@
 
 import asyncio
 import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from counterpoint.api.errors import ApiError
 from counterpoint.api.metrics import Metrics
 from counterpoint.engine.client import EngineClient
 from counterpoint.frontend import Frontend
+from counterpoint.objectives.policy import Policy
 from counterpoint.objectives.registry import Registry
 from counterpoint.settings import ServerSettings
 
@@ -15,11 +19,12 @@ class Service:
     def __init__(self, settings: ServerSettings) -> None:
         self.settings = settings
         self.registry = Registry(settings.objectives)
+        Policy(settings, self.registry.catalog)  # a wrong flag is reported before the model is downloaded
         self.engine = EngineClient(settings)
         self.metrics = Metrics(lambda: self.engine.load)
         self.started = int(time.time())
         self.draining = False
-        self.in_progress = 0
+        self.in_progress: Counter[str] = Counter()  # by tenant
         self._frontend: Frontend | None = None
 
     async def load(self) -> Frontend:
@@ -39,10 +44,24 @@ class Service:
             raise ApiError(503, "The model is still loading.", "loading")
         return self._frontend
 
+    @contextmanager
+    def admitted(self, tenant: str) -> Iterator[None]:
+        settings = self.settings
+        if self.in_progress.total() - self.engine.load.running >= settings.max_queue:
+            raise ApiError(429, f"The queue is full: {settings.max_queue} requests are waiting.", "queue_full")
+        if tenant and self.in_progress[tenant] >= settings.max_requests_per_key:
+            message = f"This key already has {settings.max_requests_per_key} requests in progress."
+            raise ApiError(429, message, "too_many_requests")
+        self.in_progress[tenant] += 1
+        try:
+            yield
+        finally:
+            self.in_progress[tenant] -= 1
+
     async def drain(self) -> None:
         """Refuse new requests, and give the running ones until the limit."""
         self.draining = True
         deadline = time.monotonic() + self.settings.drain_timeout
-        while self.in_progress and time.monotonic() < deadline:
+        while self.in_progress.total() and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
         self.engine.stop("The server shut down before the reply was finished.")

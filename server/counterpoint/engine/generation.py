@@ -2,10 +2,12 @@
 
 import random
 from collections import Counter
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from counterpoint.errors import EngineError
 from counterpoint.job import Delta, FinishReason, Job, Token
 from counterpoint.text.stream import TextStream
+from counterpoint.text.tools import CallReader
 
 
 class Spelling(Protocol):
@@ -15,6 +17,8 @@ class Spelling(Protocol):
     silent: set[int]  # control tokens, which are left out of the text
 
     def spell(self, token_id: int) -> bytes: ...
+
+    def matcher(self, grammar: str, written: str = "") -> Any: ...
 
 
 class Sampled(NamedTuple):
@@ -31,17 +35,28 @@ class Generation:
         self._random = random.Random(None if seed is None else f"{seed}/{index}")
         self.uniform = self._random.random()  # for the next token, however often its step is retried
         self.counts: Counter[int] = Counter()
-        self.seen = set(job.conversation) if job.sampling.repetition_penalty != 1 else set()
         self._length = 0
         self._vocabulary = vocabulary
         self._text = TextStream(job.stops, job.drop_first_space)
+        self._calls = CallReader(job.calls) if job.calls else None
+        self._matcher: Any = None
+
+    def allowed_tokens(self) -> bytes | None:
+        """One byte a token, zero where the grammar forbids it; None when no grammar is in force."""
+        if self.job.grammar and self._matcher is None:
+            self._matcher = self._vocabulary.matcher(self.job.grammar)
+        if self._matcher is None:
+            return None
+        allowed: bytes = self._matcher.compute_logit_bias()
+        if self._matcher.is_error():
+            raise EngineError("The schema turned out too complex to enforce.")
+        return allowed
 
     def accept(self, sampled: Sampled) -> Delta:
         job, token_id = self.job, sampled.token_id
         self._length += 1
         self.uniform = self._random.random()
         self.counts[token_id] += 1
-        self.seen.add(token_id)
 
         ended = token_id in self._vocabulary.eos_ids and not job.ignore_eos
         if not ended:
@@ -52,7 +67,23 @@ class Generation:
             reason = "stop"
         elif self._length == job.max_tokens:
             reason = "length"
-        return Delta(job.id, self.index, *self._text.take(final=reason is not None), reason)
+        if self._matcher is not None and token_id not in self._vocabulary.eos_ids:
+            self._matcher.consume_token(token_id)
+        delta = Delta(job.id, self.index, *self._text.take(final=reason is not None), reason)
+        return delta if self._calls is None else self._read_calls(self._calls, delta)
+
+    def _read_calls(self, reader: CallReader, delta: Delta) -> Delta:
+        text = reader.push(delta.text)
+        if delta.finish_reason:
+            rest, calls = reader.finish()
+            reason = "tool_calls" if calls and delta.finish_reason == "stop" else delta.finish_reason
+            return delta._replace(text=text + rest, calls=calls, finish_reason=reason)
+        if grammar := reader.syntax.grammar:
+            if self._matcher is None and (written := reader.opened_call()):
+                self._matcher = self._vocabulary.matcher(grammar, written)
+            if self._matcher is not None and self._matcher.is_stopped():  # the call is whole, or was never one
+                self._matcher = None
+        return delta._replace(text=text)
 
     def _describe(self, sampled: Sampled) -> Token:
         spell, contrast = self._vocabulary.spell, self.job.contrast

@@ -36,14 +36,14 @@ class Group:
 
     def __init__(self, job: Job) -> None:
         self.job = job
+        self.overtaken = 0
         keys: list[list[bytes]] = [[] for _ in job.prompts]
         for prompt, its_keys in zip(job.prompts, keys, strict=True):
             extend_keys(its_keys, prompt.tokens, prompt.public, job.tenant)
+        # The choices share these lists until they are admitted, so a long queue costs little.
         self.choices = [
             Choice(
-                self,
-                index,
-                [Context(list(p.tokens), p.public, list(k)) for p, k in zip(job.prompts, keys, strict=True)],
+                self, index, [Context(*prompt, its_keys) for prompt, its_keys in zip(job.prompts, keys, strict=True)]
             )
             for index in range(job.n)
         ]

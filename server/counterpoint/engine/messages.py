@@ -1,9 +1,18 @@
-"""What the HTTP process and the engine process tell each other, besides jobs."""
+"""What the HTTP process and the engine process tell each other, besides jobs, and how it is framed."""
 
+import pickle
 from typing import NamedTuple
 
 from counterpoint.engine.scheduler import Scheduler, Totals
 from counterpoint.job import Event
+
+LENGTH_BYTES = 8
+
+
+def framed(message: object) -> bytes:
+    """Pickle is safe here: the socket joins a parent to its child, and has no address."""
+    payload = pickle.dumps(message)
+    return len(payload).to_bytes(LENGTH_BYTES) + payload
 
 
 class Cancel(NamedTuple):

@@ -2,36 +2,63 @@
 
 import contextlib
 import gc
+import pickle
+import selectors
 import signal
+import socket
 import sys
-from multiprocessing.connection import Connection
+from typing import Any
 
-from counterpoint.engine.messages import Cancel, Load, Report
+from counterpoint.engine.messages import LENGTH_BYTES, Cancel, Load, Report, framed
 from counterpoint.errors import StartupError
 from counterpoint.logs import configure_logging
 
 
-def serve_jobs(connection: Connection) -> None:
+class Channel:
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._socket, selectors.EVENT_READ)
+
+    def poll(self, timeout: float | None = 0) -> bool:
+        return bool(self._selector.select(timeout))
+
+    def send(self, message: object) -> None:
+        self._socket.sendall(framed(message))
+
+    def receive(self) -> Any:
+        return pickle.loads(self._read(int.from_bytes(self._read(LENGTH_BYTES))))
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray()
+        while len(data) < size:
+            if not (part := self._socket.recv(size - len(data))):
+                raise EOFError
+            data += part
+        return data
+
+
+def serve_jobs(channel: Channel) -> None:
     from counterpoint.engine.build import build_engine
 
     try:
-        engine, info = build_engine(connection.recv())
+        engine, info = build_engine(channel.receive())
     except StartupError as error:
-        connection.send(error)
+        channel.send(error)
         return
     gc.freeze()  # or every full collection would walk the model's objects, in the middle of a stream
-    connection.send(info)
+    channel.send(info)
     while True:
-        while not engine.busy and not connection.poll() and engine.commit_ahead():
+        while not engine.busy and not channel.poll() and engine.commit_ahead():
             pass
         timeout = 0 if engine.busy else None
-        while connection.poll(timeout):
-            message, timeout = connection.recv(), 0
+        while channel.poll(timeout):
+            message, timeout = channel.receive(), 0
             if isinstance(message, Cancel):
                 engine.cancel(message.job_id)
             else:
                 engine.add(message)
-        connection.send(Report(engine.step(), Load.of(engine.scheduler)))
+        channel.send(Report(engine.step(), Load.of(engine.scheduler)))
 
 
 if __name__ == "__main__":
@@ -40,4 +67,4 @@ if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     configure_logging()
     with contextlib.suppress(EOFError, ConnectionError):
-        serve_jobs(Connection(int(sys.argv[1])))
+        serve_jobs(Channel(int(sys.argv[1])))

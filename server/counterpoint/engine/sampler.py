@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -143,7 +144,17 @@ def _choose(draws: Sequence[Draw], log_probs: Tensor, settings: _Settings) -> Te
 
 
 def _bias(draws: Sequence[Draw], logits: Tensor, settings: _Settings) -> Tensor | None:
-    """logit_bias and the penalties, [requests, tokens]; None if no request has any."""
+    """logit_bias, the penalties and the grammars, [requests, tokens]; None if no request has any."""
+    bias, size = _penalties(draws, logits, settings), logits.shape[1]
+    for row, (generation, _) in enumerate(draws):
+        if allowed := generation.allowed_tokens():
+            bias = torch.zeros(len(draws), size, device=logits.device) if bias is None else bias
+            forbidden = np.frombuffer(allowed, np.uint8, size) == 0
+            bias[row].masked_fill_(upload(forbidden, torch.bool, logits.device), -torch.inf)
+    return bias
+
+
+def _penalties(draws: Sequence[Draw], logits: Tensor, settings: _Settings) -> Tensor | None:
     added: list[tuple[int, int, float]] = []
     repeated: list[tuple[int, int, float]] = []
     for row, (generation, _) in enumerate(draws):
@@ -153,7 +164,10 @@ def _bias(draws: Sequence[Draw], logits: Tensor, settings: _Settings) -> Tensor 
             presence, frequency = options.presence_penalty, options.frequency_penalty
             added += [(row, token_id, -presence - frequency * count) for token_id, count in generation.counts.items()]
         if options.repetition_penalty != 1:
-            repeated += [(row, token_id, options.repetition_penalty) for token_id in generation.seen]
+            repeated += [
+                (row, token_id, options.repetition_penalty)
+                for token_id in {*generation.job.conversation, *generation.counts}
+            ]
     if not added and not repeated:
         return None
 

@@ -7,6 +7,9 @@ from counterpoint.engine.groups import Choice, Chunk, Context, Group, Step
 from counterpoint.engine.pages import PagePool, extend_keys
 from counterpoint.paging import PAGE_SIZE, pages_for
 
+_LOOK_AHEAD = 8
+_MOST_OVERTAKES = 32
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -30,9 +33,11 @@ class Scheduler:
         self.running: list[Group] = []  # oldest first
         self.totals = Totals()
         self._shortest_first = False
+        self._may_admit = False  # nothing new can fit until something arrives or frees its pages
 
     def add(self, group: Group) -> None:
         self.waiting.append(group)
+        self._may_admit = True
 
     def finish(self, choice: Choice) -> None:
         group = choice.group
@@ -43,7 +48,7 @@ class Scheduler:
             (self.running if group in self.running else self.waiting).remove(group)
 
     def schedule(self) -> Step:
-        if not self._grow_running():
+        if not self._grow_running() and self._may_admit:
             self._admit()
         step = Step()
         prefilling = []
@@ -99,28 +104,43 @@ class Scheduler:
         self.pool.release(context.pages)
         del context.pages[:]
         context.computed = 0
+        self._may_admit = True
 
     def _admit(self) -> None:
-        rows = sum(len(group.contexts) for group in self.running) if self.waiting else 0
-        while self.waiting:
-            group = self.waiting[0]
-            contexts = group.contexts
-            if rows and rows + len(contexts) > self.budget.rows:
-                return
-            for context in contexts:
-                extend_keys(context.keys, context.tokens, context.public, group.job.tenant)
-            # A spare page for each running context keeps a newcomer from being preempted at once.
-            if self.pool.cost((each.keys, len(each.tokens)) for each in contexts) + rows > self.pool.available:
-                return
-            self.pool.keep_warm(key for context in contexts for key in context.keys)
-            for context in contexts:
-                context.pages.extend(self.pool.take(key) for key in context.keys)
-                context.pages.extend(
-                    self.pool.take() for _ in range(pages_for(len(context.tokens)) - len(context.keys))
-                )
-                self.totals.prefix_queries += context.backlog
-            self.running.append(self.waiting.popleft())
-            rows += len(contexts)
+        """In order of arrival, except that a group which doesn't fit lets a limited number pass."""
+        rows = sum(len(group.contexts) for group in self.running)
+        blocked: list[Group] = []
+        while len(blocked) < min(len(self.waiting), _LOOK_AHEAD):
+            group = self.waiting[len(blocked)]
+            if self._fits(group, rows):
+                del self.waiting[len(blocked)]
+                self._allocate(group)
+                rows += len(group.contexts)
+                for passed in blocked:
+                    passed.overtaken += 1
+            else:
+                blocked.append(group)
+            if any(each.overtaken >= _MOST_OVERTAKES for each in blocked):
+                break
+        self._may_admit = False
+
+    def _fits(self, group: Group, rows: int) -> bool:
+        contexts = group.contexts
+        if rows and rows + len(contexts) > self.budget.rows:
+            return False
+        for context in contexts:
+            extend_keys(context.keys, context.tokens, context.public, group.job.tenant)
+        # A spare page for each running context keeps a newcomer from being preempted at once.
+        return self.pool.cost((each.keys, len(each.tokens)) for each in contexts) + rows <= self.pool.available
+
+    def _allocate(self, group: Group) -> None:
+        self.pool.keep_warm(key for context in group.contexts for key in context.keys)
+        for context in group.contexts:
+            context.tokens, context.keys = list(context.tokens), list(context.keys)
+            context.pages.extend(self.pool.take(key) for key in context.keys)
+            context.pages.extend(self.pool.take() for _ in range(pages_for(len(context.tokens)) - len(context.keys)))
+            self.totals.prefix_queries += context.backlog
+        self.running.append(group)
 
     def _prefill(self, context: Context, allowance: float, step: Step) -> float:
         """Skip the pages that are filled already, schedule what the allowance buys, and return its cost."""

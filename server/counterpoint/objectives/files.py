@@ -33,29 +33,34 @@ class Objective(BaseModel):
         return self
 
 
-def read_objective(path: Path) -> Objective:
-    lines: dict[str, int] = {}
-    fields: dict[str, Any] = {}
+def read_entries(path: Path) -> dict[str, tuple[int, Any]]:
+    """A YAML mapping's values by lower-case key, each with its line. Scalars stay the text that was typed."""
+    entries: dict[str, tuple[int, Any]] = {}
     try:
         if path.stat().st_size > _MAX_FILE_BYTES:
             raise ObjectiveFileError(f"{path}: the file is larger than {_MAX_FILE_BYTES // 1024} KiB")
-        # Nodes keep their lines, and keep "no" or "1.0" as the text that was typed.
-        document = yaml.compose(path.read_bytes(), yaml.SafeLoader)
-        if not isinstance(document, yaml.MappingNode):
-            raise ObjectiveFileError(f"{path}:1: expected the keys 'expert' and 'adversary'")
-        for key, value in document.value:
-            name, line = str(key.value).lower(), key.start_mark.line + 1
-            if name in lines:
+        loader = yaml.BaseLoader(path.read_bytes())
+        document = loader.get_single_node()
+        if document is not None and not isinstance(document, yaml.MappingNode):
+            raise ObjectiveFileError(f"{path}:1: expected lines of 'key: value'")
+        for key, value in document.value if document else ():
+            name, line = str(loader.construct_scalar(key)).lower(), key.start_mark.line + 1
+            if name in entries:
                 raise ObjectiveFileError(f"{path}:{line}: '{name}' is given twice")
-            lines[name] = line
-            if not value.tag.endswith(":null"):
-                fields[name] = value.value
-        return Objective.model_validate(fields)
+            entries[name] = line, loader.construct_object(value, deep=True)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ObjectiveFileError(f"{path}:{line}: {error.problem}") from None
-    except ValidationError as error:
-        finding = RequestError.from_validation(error)
-        raise ObjectiveFileError(f"{path}:{lines.get(finding.param or '', 1)}: {finding}") from None
     except (yaml.YAMLError, OSError, RecursionError) as error:
         raise ObjectiveFileError(f"{path}: {' '.join(str(error).split())}") from None
+    return entries
+
+
+def read_objective(path: Path) -> Objective:
+    entries = read_entries(path)
+    try:
+        return Objective.model_validate({name: value for name, (_, value) in entries.items()})
+    except ValidationError as error:
+        finding = RequestError.from_validation(error)
+        line, _ = entries.get(finding.param or "", (1, None))
+        raise ObjectiveFileError(f"{path}:{line}: {finding}") from None

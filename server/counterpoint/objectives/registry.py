@@ -1,8 +1,12 @@
 """The objectives on offer: the built-in ones, and an operator's folder on top."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
+from counterpoint.errors import RequestError, quoted
 from counterpoint.objectives.files import NAME, SUFFIXES, Objective, ObjectiveFileError, read_objective
+from counterpoint.objectives.preference import parse_weights
+from counterpoint.objectives.presets import BUILT_IN_PRESETS, FILE_STEM, read_presets
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the prompts inside the package; a checkout has them at its root.
@@ -26,7 +30,28 @@ def objective_paths(folder: Path) -> dict[str, Path]:
     return paths
 
 
+@dataclass(frozen=True)
+class Catalog:
+    """What is on offer at one moment. A request is prepared from a single catalog."""
+
+    objectives: dict[str, Objective]
+    presets: dict[str, dict[str, float]]
+
+    def weights_named(self, text: str) -> dict[str, float]:
+        """Read a preset's name, an objective's name, or `helpful=0.7,humor=0.3`."""
+        if "=" in text:
+            return parse_weights(text)
+        if text not in self.presets and text not in self.objectives:
+            choices = f"The presets are: {', '.join(self.presets)}. The objectives are: {', '.join(self.objectives)}."
+            raise RequestError(f"There is no preset or objective {quoted(text)}. {choices}", "model")
+        return self.presets.get(text, {text: 1.0})
+
+
 class Registry:
     def __init__(self, folder: Path | None = None) -> None:
         paths = objective_paths(BUILT_IN) | (objective_paths(folder) if folder else {})
-        self.objectives: dict[str, Objective] = {name: read_objective(paths[name]) for name in sorted(paths)}
+        presets_path = paths.pop(FILE_STEM, None)
+        objectives = {name: read_objective(paths[name]) for name in sorted(paths)}
+        self.catalog = Catalog(
+            objectives, BUILT_IN_PRESETS | (read_presets(presets_path, objectives) if presets_path else {})
+        )

@@ -1,10 +1,24 @@
 """A conversation and an objective prompt become one context's tokens."""
 
+import json
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+
 from counterpoint.errors import RequestError
 from counterpoint.job import Prompt
-from counterpoint.request import Placement, Request, require_text
-from counterpoint.text.template import ChatTemplate, Turn, paragraphs, turn
+from counterpoint.request import Function, Message, Placement, Request, require_text
+from counterpoint.text.template import ChatTemplate, Turn, common_length, paragraphs, turn
 from counterpoint.text.tokenizer import Encoder, TokenizerSpec, Vocabulary
+from counterpoint.text.tools import learn_call_format
+
+
+class Conversation(NamedTuple):
+    """A request's input, ready for the template: turns and tools, or else a text to continue."""
+
+    turns: list[Turn]
+    tools: list[dict[str, Any]] | None = None
+    text: str | None = None
 
 
 class ContextBuilder:
@@ -15,34 +29,65 @@ class ContextBuilder:
         opening = bos if tokenizer.encode("a").tokens[0] == bos else ""
         self.template = ChatTemplate(spec.chat_template, spec.special_tokens, opening)
         self.encoder = Encoder(self.vocabulary, self.template.sample)
+        spoken = [
+            each for each in self.encoder.encode(self.template.written_call()) if each not in self.vocabulary.silent
+        ]
+        self.call_format = learn_call_format(b"".join(map(self.vocabulary.spell, spoken)).decode(errors="ignore"))
         self.longest_token = max(map(len, tokenizer.get_vocab()))
         # A transcript's reply, and any reply in a SentencePiece vocabulary, opens with a space that is not text.
         spaced = tokenizer.encode("a b", add_special_tokens=False).ids[-1:]
         self.drops_first_space = self.template.is_transcript or not tokenizer.decode(spaced).startswith(" ")
 
-    def turns(self, request: Request) -> list[Turn]:
-        return [
-            turn("system" if message.role == "developer" else message.role, self.encoder.shield(message.content))
-            for message in request.messages
-        ]
+    def conversation(self, request: Request, tools: list[Function]) -> Conversation:
+        described = [{"type": "function", "function": tool.model_dump(exclude={"strict"})} for tool in tools]
+        turns = list(map(self._turn, request.messages))
+        return Conversation(self.encoder.shield(turns), self.encoder.shield(described), request.prompt)
 
-    def render(self, turns: list[Turn], objective_prompt: str = "", placement: Placement = "head") -> str:
-        prompt = self.encoder.shield(objective_prompt)
+    def _turn(self, message: Message) -> Turn:
+        result = turn("system" if message.role == "developer" else message.role, message.content)
+        result |= message.model_dump(include={"name", "tool_call_id"}, exclude_none=True)
+        calls = [
+            {"name": call.function.name, "arguments": _parsed(call.function.arguments)} for call in message.tool_calls
+        ]
+        if calls and self.call_format:
+            pairs = zip(message.tool_calls, calls, strict=True)
+            result["tool_calls"] = [
+                {"id": call.id, "type": "function", "function": function} for call, function in pairs
+            ]
+        elif calls:  # the template would drop them
+            result["content"] = paragraphs(message.content, *(json.dumps(call, ensure_ascii=False) for call in calls))
+        return result
+
+    def render(self, conversation: Conversation, objective_prompt: str = "", placement: Placement = "head") -> str:
+        turns, tools, text = conversation
+        prompt: str = self.encoder.shield(objective_prompt)
+        if text is not None:
+            if placement == "tail":
+                raise RequestError("The 'tail' placement needs messages, not a text to continue.", "steering.placement")
+            opening = self.template.opening
+            return opening + (prompt and prompt + "\n\n") + text.removeprefix(opening)
         if placement == "head":
-            return self.template.render(self.template.arrange(turns, prompt))
+            return self.template.render(self.template.arrange(turns, prompt), tools)
         last = max((index for index, each in enumerate(turns) if each["role"] == "user"), default=None)
         if last is None:
             raise RequestError("The 'tail' placement needs a user message.", "steering.placement")
-        extended = turn("user", paragraphs(turns[last]["content"], prompt))
-        return self.template.render(self.template.arrange([*turns[:last], extended, *turns[last + 1 :]]))
+        extended = turns[last] | {"content": paragraphs(turns[last]["content"], prompt)}
+        return self.template.render(self.template.arrange([*turns[:last], extended, *turns[last + 1 :]]), tools)
 
     def tokenize(self, text: str) -> list[int]:
         require_text(text)
         return self.encoder.encode(text)
 
-    def build(self, turns: list[Turn], objective_prompt: str, placement: Placement) -> Prompt:
-        tokens = self.tokenize(self.render(turns, objective_prompt, placement))
+    def build(self, conversation: Conversation, objective_prompt: str, placement: Placement) -> Prompt:
+        tokens = self.tokenize(self.render(conversation, objective_prompt, placement))
         # What the context has in common with one for an empty conversation holds none of the client's text.
-        empty = self.tokenize(self.render([turn("user", "")], objective_prompt, placement))
-        differences = (index for index, (ours, its) in enumerate(zip(tokens, empty, strict=False)) if ours != its)
-        return Prompt(tokens, public=next(differences, min(len(tokens), len(empty))))
+        empty = Conversation([turn("user", "")], text=conversation.text and "")
+        return Prompt(tokens, common_length(tokens, self.tokenize(self.render(empty, objective_prompt, placement))))
+
+
+def _parsed(arguments: str) -> Any:
+    """Templates expect a call's arguments as an object."""
+    try:
+        return from_json(arguments or "{}")
+    except ValueError:
+        raise RequestError("A tool call's 'arguments' must be JSON.", "messages") from None

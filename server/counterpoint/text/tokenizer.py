@@ -3,9 +3,10 @@
 import re
 import secrets
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Any
 
-from llguidance import LLTokenizer
+from llguidance import LLMatcher, LLTokenizer
 from tokenizers import Tokenizer
 
 
@@ -28,6 +29,7 @@ class Vocabulary:
         self.spec, self.eos_ids = spec, spec.eos_ids
         self.added = self.tokenizer.get_added_tokens_decoder()
         self.silent = {token_id for token_id, token in self.added.items() if token.special} | set(spec.eos_ids)
+        self._compiled = lru_cache(16)(lambda grammar: LLMatcher(self.trie, grammar, log_level=0))
 
     @cached_property
     def trie(self) -> LLTokenizer:
@@ -36,6 +38,12 @@ class Vocabulary:
 
     def spell(self, token_id: int) -> bytes:
         return self.trie.decode_bytes([token_id])
+
+    def matcher(self, grammar: str, written: str = "") -> LLMatcher:
+        """A grammar's state after some text."""
+        matcher: LLMatcher = self._compiled(grammar).deep_copy()
+        matcher.consume_tokens(self.trie.greedy_tokenize(written))
+        return matcher
 
 
 class Encoder:
@@ -54,9 +62,16 @@ class Encoder:
         self._hidden = re.compile(f"{(nonce := secrets.token_hex(8))}([0-9]+){nonce}")
         self._nonce = nonce
 
-    def shield(self, text: str) -> str:
-        """Hide the control tokens that untrusted text spells, until `encode` restores them as text."""
-        return self._pattern.sub(lambda match: f"{self._nonce}{self._control[match[0]]}{self._nonce}", text)
+    def shield(self, value: Any) -> Any:
+        """Hide the control tokens that untrusted JSON's strings spell, until `encode` restores them as text."""
+        match value:
+            case str():
+                return self._pattern.sub(lambda found: f"{self._nonce}{self._control[found[0]]}{self._nonce}", value)
+            case list():
+                return list(map(self.shield, value))
+            case dict():
+                return {self.shield(key): self.shield(each) for key, each in value.items()}
+        return value
 
     def encode(self, text: str) -> list[int]:
         if self._nonce not in text:
