@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --constraint constraints.txt
 
-.PHONY: serve test lint bench bench-gpu
+.PHONY: serve test test-clients soak lint bench bench-gpu
 
 serve: .venv/.serve
 	@exec $(BIN)/counterpoint serve $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest $(ARGS)
+
+test-clients: .venv/.dev .venv/clients/.installed examples/clients/node_modules
+	$(BIN)/pytest tests/integration/test_clients.py $(ARGS)
+
+soak: .venv/.dev
+	$(BIN)/python -m bench.soak $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -33,3 +39,13 @@ $(BIN)/pip:
 .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[$*]' --no-binary llama-cpp-python
 	@touch $@ .venv/.serve
+
+# Apart from ours, since these clients pin versions of their own.
+.venv/clients/.installed: examples/clients/requirements.txt | $(BIN)/pip
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	@touch $@
+
+examples/clients/node_modules: examples/clients/package.json
+	npm install --prefix $(@D) --no-package-lock --no-audit --no-fund
+	@touch $@

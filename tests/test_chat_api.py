@@ -8,55 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
-from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
+from tests.calls import QUESTION, STEERED, both_ways, complete, post, refusal, send_raw, stream, streamed_text, text_of
 from tests.servers import COMMAND, wait_until
-
-QUESTION = [{"role": "user", "content": "Tell me about the sea."}]
-STEERED = {"preference": {"helpful": 0.7, "humor": 0.3}}
-both_ways = pytest.mark.parametrize("steering", [{}, STEERED], ids=["plain", "steered"])
-
-
-def post(server, **fields):
-    body = {"model": server.model, "messages": QUESTION, "max_tokens": 12, "seed": 1} | fields
-    return server.http.post("/v1/chat/completions", content=json.dumps(body))
-
-
-def strict_json(text):
-    return json.loads(text, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
-
-
-def complete(server, **fields):
-    response = post(server, **fields)
-    assert response.status_code == 200, response.text
-    ChatCompletion.model_validate_json(response.text, strict=True)
-    return strict_json(response.text)
-
-
-def stream(server, **fields):
-    response = post(server, stream=True, **fields)
-    assert response.headers["content-type"].startswith("text/event-stream")
-    *frames, done, rest = response.text.split("\n\n")
-    assert (done, rest) == ("data: [DONE]", "")
-    for frame in frames:
-        ChatCompletionChunk.model_validate_json(frame.removeprefix("data: "), strict=True)
-    return [strict_json(frame.removeprefix("data: ")) for frame in frames]
-
-
-def text_of(reply):
-    return reply["choices"][0]["message"]["content"]
-
-
-def streamed_text(chunks, index=0):
-    choices = [choice for chunk in chunks for choice in chunk["choices"] if choice["index"] == index]
-    return "".join(choice["delta"].get("content") or "" for choice in choices)
-
-
-def refusal(response, status=400):
-    assert response.status_code == status, response.text
-    error = response.json()["error"]
-    assert error.keys() == {"message", "type", "param", "code"}
-    return error
 
 
 def test_the_sdk_streams_and_weights_change_the_answer(server):
@@ -199,6 +153,12 @@ def test_null_empty_and_unknown_fields_are_accepted(server):
         ({"messages": [{"role": "user"}]}, "needs 'content'"),
         ({"messages": [{"role": "user", "content": "\ud800"}]}, "Invalid JSON"),
         ({"messages": [{"role": "user", "content": "word " * 500_000}]}, "maximum context length"),
+        ({"reasoning_effort": "high"}, "'reasoning_effort' is not supported"),
+        ({"guided_regex": "a+"}, "'guided_regex' is not supported"),
+        ({"modalities": ["text", "audio"]}, "'modalities' is not supported"),
+        ({"messages": QUESTION * 2049}, "at most 2048"),
+        ({"metadata": json.loads("[" * 300 + "]" * 300)}, "recursion limit"),
+        (dict.fromkeys(map(str, range(200)), 1), "at most 128 fields"),
         ({"n": 30, "max_tokens": 1000, **STEERED}, "never fit"),
     ],
 )
@@ -209,6 +169,9 @@ def test_bad_requests_name_their_cause(server, fields, words):
 def test_weights_in_the_model_name(server):
     name = f"{server.model}:helpful=0.7,humor=0.3"
     assert text_of(complete(server, model=name)) == text_of(complete(server, **STEERED))
+    witty = complete(server, model=server.sdk.models.retrieve(f"{server.model}:witty").id)
+    assert witty["steering"]["weights"] == {"helpful": 0.6, "humor": 0.4}
+    assert "presets are: brief" in refusal(post(server, model=f"{server.model}:wity"))["message"]
     assert "not in both" in refusal(post(server, model=name, **STEERED))["message"]
     with pytest.raises(openai.NotFoundError, match="not served here"):
         server.sdk.chat.completions.create(model="gpt-4", messages=QUESTION)
@@ -250,14 +213,8 @@ def test_every_way_to_ask_for_the_best_token_agrees(server, steering):
 @pytest.mark.parametrize("streamed", [False, True])
 def test_clients_that_leave_while_queued_or_running_free_their_pages(server, streamed):
     body = {"messages": QUESTION, "max_tokens": 100, "ignore_eos": True, "n": 32, "stream": streamed, **STEERED}
-    payload = json.dumps(body).encode()
     before = server.metrics()["request_success_total/length"]
-    clients = [socket.create_connection(("127.0.0.1", server.port)) for _ in range(3)]
-    for client in clients:
-        client.sendall(
-            b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(payload)
-        )
-        client.sendall(payload)
+    clients = [send_raw(server, body) for _ in range(3)]
     wait_until(lambda: (now := server.metrics())["num_requests_running"] and now["num_requests_waiting"])
     for client in clients:
         client.close()
@@ -310,3 +267,22 @@ def test_terminal_chat_changes_weights_mid_conversation(server):
     assert "[humor 75% formal 25%] > " in session.stdout
     assert "unknown objective 'nothing'" in session.stderr
     assert server.metrics()["e2e_request_latency_seconds_count"] == before + 3
+
+
+def test_trace_says_how_each_objective_pushed_each_token(server):
+    fields = {"steering": {"trace": True}, **STEERED}
+    (choice,) = complete(server, **fields)["choices"]
+    assert "".join(entry["token"] for entry in choice["trace"]) == choice["message"]["content"]
+    assert all(entry["objectives"].keys() == {"helpful", "humor"} for entry in choice["trace"])
+    assert [each for chunk in stream(server, **fields) for each in chunk["choices"][0].get("trace", [])] == choice[
+        "trace"
+    ]
+
+
+def test_a_burst_larger_than_the_link_to_the_engine_is_queued_whole(server):
+    body = {"messages": [{"role": "user", "content": " word" * 1500}], "max_tokens": 400, "ignore_eos": True}
+    clients = [send_raw(server, body | STEERED | {"steering": {"placement": "tail"}, "n": 4}) for _ in range(60)]
+    wait_until(lambda: (now := server.metrics())["num_requests_running"] + now["num_requests_waiting"] == 60)
+    for client in clients:
+        client.close()
+    wait_until(server.is_idle)

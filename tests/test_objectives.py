@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from counterpoint import Request, RequestError
 from counterpoint.frontend import Frontend
 from counterpoint.objectives.files import ObjectiveFileError
+from counterpoint.objectives.policy import raise_to_floors
 from counterpoint.objectives.preference import MIN_SHARE, parse_weights, shares_of
 from counterpoint.objectives.registry import Registry
 
@@ -72,3 +73,24 @@ def test_identical_contexts_run_once(llm, tmp_path):
     frontend = Frontend(llm.frontend.info, Registry(tmp_path), llm.frontend.settings)
     job = frontend.prepare(Request(messages=[{"role": "user", "content": "Hi"}], preference={"a": 1, "b": 1}))
     assert (len(job.prompts), job.contrast.adversaries) == (3, (2, 2))
+
+
+@given(
+    st.dictionaries(st.sampled_from("abcd"), st.floats(0.001, 1), min_size=1),
+    st.dictionaries(st.sampled_from("abc"), st.floats(0.001, 1 / 3), min_size=1),
+)
+def test_floors_hold_and_the_other_shares_keep_their_proportions(weights, floors):
+    shares = shares_of(weights, "abcd", ())
+    lifted = raise_to_floors(shares, floors)
+    assert math.fsum(lifted.values()) == pytest.approx(1, abs=4 * MIN_SHARE)
+    assert all(lifted[name] >= floor for name, floor in floors.items())
+    scales = [share / shares[name] for name, share in lifted.items() if share > floors.get(name, 0)]
+    assert not scales or min(scales) == pytest.approx(max(scales))
+
+
+def test_the_operators_presets(tmp_path):
+    (tmp_path / "presets.yaml").write_text("Witty: {humor: 3, formal: 1}\n")
+    assert Registry(tmp_path).catalog.presets["witty"] == {"humor": 0.75, "formal": 0.25}
+    (tmp_path / "presets.yaml").write_text("witty: {humor: 1}\nodd: {humour: 1}\n")
+    with pytest.raises(ObjectiveFileError, match=r"presets\.yaml:2: .*unknown objective 'humour'"):
+        Registry(tmp_path)

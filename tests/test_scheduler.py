@@ -145,3 +145,15 @@ def test_short_prompts_do_not_starve_a_long_one():
         simulation.scheduler.add(make_group([[1000 + index] * 100], 1))
         simulation.step()
     assert not long.choices
+
+
+def test_small_groups_pass_a_large_one_that_does_not_fit_but_not_for_ever():
+    simulation, large, passed = Simulation(40), make_group([range(600)], 1), 0
+    simulation.scheduler.add(make_group([[7] * 40], 30))
+    simulation.scheduler.add(large)
+    for index in range(200):
+        simulation.scheduler.add(small := make_group([[1000 + index] * 20], 3))
+        simulation.step()
+        passed += bool(large.choices) and small in simulation.scheduler.running
+    assert not large.choices
+    assert passed > 10

@@ -14,6 +14,7 @@ import pytest
 
 from counterpoint import LLM, Request, RequestError, StartupError
 from counterpoint.engine.resources import GIB, available_cores, available_memory
+from counterpoint.settings import ServerSettings
 from tests.models import save_tiny_model, tiny_config
 from tests.servers import COMMAND, serving
 
@@ -52,9 +53,16 @@ def test_a_taken_port():
         assert "address already in use" in failure(COUNTERPOINT_PORT=str(taken.getsockname()[1]))
 
 
+def test_the_port_variable_that_kubernetes_injects_is_ignored():
+    assert ServerSettings(port="tcp://127.0.0.1:80").port == 8000
+
+
 def test_bad_flags(tmp_path):
     assert "--max-tokens" in failure("--max-tokens", "0")
     assert "no such folder" in failure("--port", "0", "--objectives", str(tmp_path / "missing"))
+    assert "key is empty" in failure("--api-key", "")
+    assert "needs --default-preference" in failure("--port", "0", "--min-weight", "harmless=0.3")
+    assert "--default-preference: There is no preset" in failure("--port", "0", "--default-preference", "nope")
     assert "--no-auth" in failure("--host", "0.0.0.0")
 
 
@@ -117,7 +125,7 @@ def test_a_wheel_serves_its_built_in_objectives_outside_the_checkout(tmp_path, t
     install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, *tmp_path.glob("*.whl")]
     subprocess.run(install, check=True, capture_output=True)
     (site / "counterpoint/prompts/marker.yaml").write_text(json.dumps({"expert": "a", "adversary": "b"}))
-    env = {"PYTHONPATH": str(site)}
+    env = {"PYTHONPATH": str(site), "HOME": str(tmp_path / "home")}
     with serving(tiny_model("llama"), env=env, cwd=tmp_path) as server:
         body = {
             "messages": [{"role": "user", "content": "Hi"}],
@@ -125,3 +133,5 @@ def test_a_wheel_serves_its_built_in_objectives_outside_the_checkout(tmp_path, t
             "max_tokens": 2,
         }
         assert server.http.post("/v1/chat/completions", json=body).json()["steering"]["contexts"] == 4
+    assert list((tmp_path / "home").rglob("*.nbc")), "kernels are cached under HOME"
+    assert not list(site.rglob("*.nbc")), "and not beside the code, which may be read-only"

@@ -5,11 +5,11 @@ from dataclasses import dataclass, fields, replace
 
 from counterpoint.engine.pages import room_to_generate
 from counterpoint.errors import RequestError, StartupError
-from counterpoint.job import Contrast, Job, Prompt, Sampling
+from counterpoint.job import MAX_CONTEXTS, Contrast, Job, Prompt, Sampling
 from counterpoint.objectives.files import Objective
 from counterpoint.objectives.policy import Policy
 from counterpoint.objectives.registry import Registry
-from counterpoint.request import MAX_CONTEXTS, Function, Request, Steering, Tool
+from counterpoint.request import Function, Request, Steering, Tool
 from counterpoint.settings import EngineSettings
 from counterpoint.text.contexts import ContextBuilder, Conversation
 from counterpoint.text.grammar import constraints_of

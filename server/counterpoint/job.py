@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+MAX_CONTEXTS = 128  # of one request: its contexts times n
+
 Rule = Literal["mca", "anchored", "ensemble"]
 FinishReason = Literal["stop", "length", "tool_calls"]
 

@@ -5,13 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from counterpoint.errors import RequestError, quoted
-from counterpoint.job import Rule
+from counterpoint.job import MAX_CONTEXTS, Rule
 
 MAX_MESSAGES = 2048
 MAX_TOOLS = 128
 _MAX_BIASES = 1024
 MAX_FIELDS = 128
-MAX_CONTEXTS = 128  # of one request: its contexts times n
 
 Placement = Literal["head", "tail"]
 

@@ -44,6 +44,7 @@ class GenerationResponse(Response):
             presenter = await asyncio.to_thread(prepare, raw)
             del raw
             reply = presenter.reply
+            state["log"].update(job_id=presenter.job.id, contexts=len(presenter.job.prompts))
             with service.engine.submit(presenter.job) as events:
                 exchange = _Exchange(presenter, events, RequestTimer(service.metrics, presenter.job, state["began"]))
                 sending = exchange.stream(send) if presenter.body.stream else exchange.whole(scope, receive, send)

@@ -17,7 +17,7 @@ from counterpoint.engine.runner import PagedRunner, Runner
 from counterpoint.engine.scheduler import Scheduler
 from counterpoint.engine.sizing import cache_room, count_pages, step_budget
 from counterpoint.errors import StartupError, first_line
-from counterpoint.job import Contrast, Failure, Job, Prompt, Sampling
+from counterpoint.job import MAX_CONTEXTS, Contrast, Failure, Job, Prompt, Sampling
 from counterpoint.kernels.interface import Kernels
 from counterpoint.kernels.reference import ReferenceKernels
 from counterpoint.paging import pages_for
@@ -86,7 +86,8 @@ class Assembly:
         gc.collect()
         table_pages = pages_for(self.context_length)
         room = cache_room(self.specs, lambda: self.run_largest_step(kernels))
-        page_count = count_pages(self.specs, kernels, room, self.kv_cache_gib, self.budget.rows * table_pages)
+        useful = max(self.budget.rows, MAX_CONTEXTS) * table_pages
+        page_count = count_pages(self.specs, kernels, room, self.kv_cache_gib, useful)
         eager = PagedRunner(self.model, self.specs, kernels, max(page_count, self_check.PAGES))
         runner: Runner = GraphRunner(eager, self.budget.rows, table_pages, CudaCapture()) if graphs else eager
         if expected is not None:

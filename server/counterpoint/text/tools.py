@@ -64,7 +64,8 @@ class CallReader:
         """What there is so far of a call whose object has just opened. Each call is reported once."""
         trigger = self._held.find(self.syntax.trigger, self._announced)
         start = self._held.find("{", trigger) if trigger >= 0 else -1
-        if start < 0:
+        # With no marker of its own, only the name tells a call from other JSON.
+        if start < 0 or ("{" in self.syntax.trigger and self._held.count('"', start) < 4):
             return None
         self._announced = len(self._held)
         return self._held[start:]
@@ -74,6 +75,9 @@ class CallReader:
         key, found = self.syntax.arguments_key, [value for _, value in _objects(self._held)] if self._calling else []
         if found and all(each.get("name") in self.syntax.names and isinstance(each.get(key), dict) for each in found):
             # Nine letters and digits: the strictest form that any template asks of an id.
-            calls = tuple(Call(secrets.token_hex(5)[:9], each["name"], json.dumps(each[key])) for each in found)
+            calls = tuple(
+                Call(secrets.token_hex(5)[:9], each["name"], json.dumps(each[key], ensure_ascii=False))
+                for each in found
+            )
             return "", calls[: self.syntax.most]
         return self._held, ()

@@ -70,7 +70,8 @@ class CpuKernels:
 
     def allocate(self, spec: AttentionSpec, page_count: int) -> np.ndarray:
         shape = (page_count, spec.kv_heads, 2, PAGE_SIZE, -(-spec.head_dim // LANES) * LANES)
-        return buffers.allocate(shape, buffers.STORED_AS[self.dtype])
+        # Out of phase, or every layer would reach a fresh huge page in the same step and stall the streams.
+        return buffers.allocate(shape, buffers.STORED_AS[self.dtype], phase=spec.index * 0.618 % 1)
 
     def log_normalizers(self, logits: Tensor) -> Tensor:
         result = np.empty(len(logits), np.float32)

@@ -17,12 +17,13 @@ STORED_AS: dict[torch.dtype, type[np.generic]] = {
 }
 
 
-def allocate(shape: tuple[int, ...], dtype: type[np.generic]) -> np.ndarray:
-    """Zeroed, aligned memory that the system commits on first touch, in huge pages where it can."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
+def allocate(shape: tuple[int, ...], dtype: type[np.generic], phase: float = 0) -> np.ndarray:
+    """Zeroed memory that the system commits on first touch, in huge pages where it can, `phase` of the way into one."""
+    lead = int(phase * _HUGE_PAGE) // mmap.PAGESIZE * mmap.PAGESIZE
+    size = lead + math.prod(shape) * np.dtype(dtype).itemsize
     mapping = mmap.mmap(-1, size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     memory = np.frombuffer(mapping, np.uint8)
     start = -memory.ctypes.data % _HUGE_PAGE
     with contextlib.suppress(AttributeError, OSError):  # only some Linux kernels take this advice
         mapping.madvise(mmap.MADV_HUGEPAGE, start, size - size % _HUGE_PAGE)
-    return memory[start : start + size].view(dtype).reshape(shape)
+    return memory[start + lead : start + size].view(dtype).reshape(shape)
