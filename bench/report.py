@@ -28,7 +28,7 @@ class Targets:
         self._add(name, values, f"at most {bound}", statistics.median(values) <= bound)
 
     def _add(self, name, values, target, met):
-        self.rows.append([name, spread(values, 2), target, "met" if met else "MISSED"])
+        self.rows.append([name, spread(values, 2 if max(values) > 0.1 else 4), target, "met" if met else "MISSED"])
 
     def print(self):
         table("Targets: median (least to greatest)", ["figure", "measured", "target", ""], self.rows)

@@ -4,11 +4,16 @@ import json
 
 import openai
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from openai.types import Completion
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
 from counterpoint import Request
+from counterpoint.api.chat import ChatBody
+from counterpoint.api.completions import CompletionBody
+from counterpoint.api.responses_body import ResponsesBody
 from tests.calls import QUESTION, STEERED, both_ways, complete, refusal, text_of
 from tests.oracle import PROMPTS
 
@@ -79,3 +84,26 @@ def test_the_sdks_response_stream_and_its_output_sent_back(server):
     assert second.usage.input_tokens > first.usage.input_tokens
     with pytest.raises(openai.NotFoundError):
         server.sdk.responses.retrieve(first.id)
+
+
+WORDS = "type text role content user assistant tool function name parameters arguments schema json_schema format humor"
+words = st.sampled_from([*WORDS.split(), "function_call", "required", "tool_calls", "rule", "trace", "", "1"])
+anything = st.recursive(
+    st.one_of(words, st.none(), st.booleans(), st.integers(), st.floats(), st.text(max_size=3)),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(words, inner, max_size=4),
+    max_leaves=10,
+)
+BODIES = {"chat/completions": ChatBody, "completions": CompletionBody, "responses": ResponsesBody}
+
+
+@pytest.mark.parametrize("route", BODIES)
+@settings(max_examples=300)
+@given(data=st.data())
+def test_any_value_in_any_field_is_served_or_refused(server, route, data):
+    names = sorted(
+        BODIES[route].model_fields.keys() - {"max_tokens", "max_completion_tokens", "max_output_tokens", "n"}
+    )
+    valid = {"messages": QUESTION, "prompt": "a", "input": "a", "max_tokens": 1}
+    body = {name: value for name, value in valid.items() if name in BODIES[route].model_fields}
+    body[data.draw(st.sampled_from(names))] = data.draw(anything)
+    assert server.http.post(f"/v1/{route}", content=json.dumps(body)).status_code in (200, 400, 404)

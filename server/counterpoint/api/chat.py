@@ -1,6 +1,6 @@
 """/v1/chat/completions"""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -31,6 +31,7 @@ class ChatBody(GenerationBody, ToolOptions):
 class ChatPresenter(ChoicesPresenter):
     body: ChatBody
     id_prefix, whole_kind, chunk_kind = "chatcmpl", "chat.completion", "chat.completion.chunk"
+    no_usage: ClassVar[Json] = {"usage": None}
 
     def _first_choices(self) -> list[Json]:
         opening = {"delta": {"role": "assistant", "content": ""}, "finish_reason": None, "logprobs": None}

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from typing import ClassVar
 
 from counterpoint.api.presenter import Json, Presenter, frame
 from counterpoint.job import Delta
@@ -12,6 +13,7 @@ class ChoicesPresenter(Presenter):
     id_prefix: str
     whole_kind: str
     chunk_kind: str
+    no_usage: ClassVar[Json] = {}  # what stands in a chunk that comes before the usage
 
     @abstractmethod
     def _choice(self, index: int, part: Completion | Delta) -> Json:
@@ -53,7 +55,7 @@ class ChoicesPresenter(Presenter):
         chunk, options = self._envelope(self.chunk_kind, choices) | self._unsent, self.body.stream_options
         self._unsent = {}
         if options.include_usage:
-            chunk["usage"] = self._usage() if options.continuous_usage_stats or not choices else None
+            chunk |= {"usage": self._usage()} if options.continuous_usage_stats or not choices else self.no_usage
         return frame(chunk)
 
     def _usage(self) -> Json:

@@ -60,8 +60,8 @@ class GraphRunner:
         self._replays[size]()
         return Predictions(*(output[:rows] for output in self._outputs))
 
-    def commit(self, page: int) -> None:
-        self._eager.commit(page)
+    def commit_one(self, untouched: range) -> bool:
+        return self._eager.commit_one(untouched)
 
     def _load(self, step: Step, size: int) -> Inputs:
         packed, shape = pack(step, self._eager.tile_tokens, size)

@@ -20,7 +20,6 @@ from counterpoint.steering.predictions import Predictions
 
 logger = logging.getLogger(__name__)
 
-_COMMIT_AHEAD = 512  # pages
 _LEAST_STEP_TOKENS = 16
 
 
@@ -33,7 +32,6 @@ class Engine:
         self._generations: dict[Choice, Generation] = {}
         self._in_flight: tuple[Samples, list[Choice]] | None = None
         self._events: list[Event] = []
-        self._committed = 0
         self._full_budget: Budget | None = None  # set while a shortage of memory holds the budget down
 
     @property
@@ -58,13 +56,7 @@ class Engine:
     @torch.inference_mode()
     def commit_ahead(self) -> bool:
         """Spend an idle moment on a page's first touch, which can cost more than filling it. Says if one was due."""
-        untouched = self.scheduler.pool.untouched
-        self._committed = max(self._committed, untouched.start)
-        if self._committed not in untouched[:_COMMIT_AHEAD]:
-            return False
-        self.runner.commit(self._committed)
-        self._committed += 1
-        return True
+        return self.runner.commit_one(self.scheduler.pool.untouched)
 
     @torch.inference_mode()
     def step(self) -> list[Event]:

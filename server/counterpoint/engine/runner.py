@@ -11,13 +11,15 @@ from counterpoint.engine.transfer import upload
 from counterpoint.kernels.interface import AttentionSpec, Kernels, PagedBatch
 from counterpoint.steering.predictions import Predictions
 
+_COMMIT_AHEAD = 768 * 2**20  # bytes
+
 
 class Runner(Protocol):
     def run(self, step: Step, previous_samples: Tensor | None) -> Predictions:
         """Predictions for `step.rows`. Tokens that have not reached the host yet are found in `previous_samples`."""
 
-    def commit(self, page: int) -> None:
-        """Have the system back an unused page with memory now, so that no step waits for it to."""
+    def commit_one(self, untouched: range) -> bool:
+        """Have the system back one of the next untouched pages, so that no step waits for that. Says if one was due."""
 
 
 class PagedRunner:
@@ -28,6 +30,7 @@ class PagedRunner:
         self.device = specs[0].device
         self.caches = [kernels.allocate(spec, page_count) for spec in specs]
         self.tile_tokens = min(map(kernels.tile_tokens, specs))
+        self._committed = 0
 
     def run(self, step: Step, previous_samples: Tensor | None) -> Predictions:
         buffer, shape = pack(step, self.tile_tokens)
@@ -35,9 +38,16 @@ class PagedRunner:
         fill_in_samples(inputs.token_ids, previous_samples)
         return self.forward(inputs)
 
-    def commit(self, page: int) -> None:
-        for cache in self.caches if self.device.type == "cpu" else ():
+    def commit_one(self, untouched: range) -> bool:
+        page = max(self._committed, untouched.start)
+        if self.device.type != "cpu" or page not in untouched:
+            return False
+        if (page - untouched.start) * sum(cache[page].nbytes for cache in self.caches) >= _COMMIT_AHEAD:
+            return False
+        for cache in self.caches:
             cache[page] = 0
+        self._committed = page + 1
+        return True
 
     def forward(self, inputs: Inputs) -> Predictions:
         output = self.model(
