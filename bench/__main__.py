@@ -18,7 +18,7 @@ from counterpoint import LLM, Request
 from counterpoint.engine.resources import available_cores
 from tests.servers import serving
 
-PEERS = ("transformers", "llama.cpp")
+PEERS = ("transformers", "llama.cpp", "Q8_0")
 # Ours, the peer, and the target ratio for one client and for several.
 RACES = [
     ("Counterpoint", "llama.cpp", 1.25, 1.6),
@@ -32,7 +32,7 @@ def parse_options():
     parser.add_argument("--parts", nargs="+", default=list(PARTS), choices=PARTS, help="what to measure")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="a Llama-shaped model")
     parser.add_argument("--dtype", default="bfloat16", choices=["bfloat16", "float32"], help="of every system")
-    parser.add_argument("--peers", nargs="*", default=PEERS, choices=PEERS, help="who to compare with")
+    parser.add_argument("--peers", nargs="*", default=PEERS, choices=PEERS, help="Q8_0 brings in our int8 too")
     parser.add_argument("--clients", nargs="+", type=int, default=[1, 8], help="the loads")
     parser.add_argument("--objectives", type=int, default=2, help="in each request")
     parser.add_argument("--tokens", type=int, default=128, help="in each reply")
@@ -53,19 +53,20 @@ def against_peers(options, questions, targets):
             return stack.enter_context(Worker(path, options.model, options.threads, weight_format))
 
         systems = {"Counterpoint": start_server(stack, options)}
-        if "llama.cpp" in options.peers:
+        if "Q8_0" in options.peers:
             systems["Counterpoint, int8"] = start_server(stack, options, "--quantize", "int8")
         if "transformers" in options.peers:
             systems["transformers"] = worker("bench.peer_transformers.Transformers", options.dtype)
         if "llama.cpp" in options.peers:
             systems["llama.cpp"] = worker("bench.peer_llama_cpp.LlamaCpp", options.dtype)
+        if "Q8_0" in options.peers:
             systems["llama.cpp, Q8_0"] = worker("bench.peer_llama_cpp.LlamaCpp", "Q8_0")
         products = worker("bench.limit.Products", options.dtype)
 
         for clients in options.clients:
             runs = compare(systems, questions, clients, options, products)
             speed = {name: speeds(repeats) for name, repeats in runs.items()}
-            if "llama.cpp" in speed:
+            if {"llama.cpp", "llama.cpp, Q8_0"} <= speed.keys():
                 faster = max(speed["llama.cpp"], speed["llama.cpp, Q8_0"], key=statistics.median)
                 speed["llama.cpp's faster format"] = faster
             for system, peer, alone, batched in RACES:
