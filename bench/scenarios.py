@@ -9,18 +9,18 @@ import time
 
 from bench.ours import request_bytes
 from bench.report import ratios, spread, table
+from bench.throughput import wait_for_quiet
 from bench.workload import Task, Timing, tokens_per_second
 from tests.servers import wait_until
 
 THREE_OBJECTIVES = {"helpful": 0.5, "humor": 0.3, "formal": 0.2}
 CROWD = 1000
-PAUSE = 4  # seconds in which an idle server commits cache memory
 
 
 def steering_cost(ours, questions, options, targets):
     times = {objectives: [] for objectives in range(7)}
     for _ in range(options.repeats):
-        time.sleep(PAUSE)
+        wait_for_quiet()
         for objectives, found in times.items():
             found.append(1e3 / tokens_per_second(ours.run(questions.tasks(1, objectives, options.tokens))))
     rows = [[count, spread(found), spread(ratios(found, times[0]), 2)] for count, found in times.items()]
@@ -86,7 +86,7 @@ def long_arrival(ours, questions, options, targets):
     gaps, waits = [], []
     for _ in range(options.repeats):
         alone = asyncio.run(long_prompt())
-        time.sleep(PAUSE)
+        wait_for_quiet()
         before, during, among = asyncio.run(_among_streams(ours, questions, long_prompt))
         wait_until(ours.server.is_idle)
         gaps.append(max(during) / statistics.median(before))

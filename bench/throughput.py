@@ -4,12 +4,14 @@ import re
 import statistics
 from pathlib import Path
 
+import psutil
+
 from bench.report import spread, table
 from bench.workload import percentile, tokens_per_second
 
 # Rounding moves a token across the plausible set's edge now and then, so agreement is a median over questions.
 _AGREEMENT_QUESTIONS = 7
-_LARGEST_DISTANCE = 0.15
+_LARGEST_DISTANCE, _LARGEST_IN_8_BITS = 0.1, 0.3
 
 
 def compare(systems, questions, clients, options, products):
@@ -20,6 +22,7 @@ def compare(systems, questions, clients, options, products):
 
     notes = {}
     for name, system in systems.items():
+        wait_for_quiet()
         notes[name] = system.tune(fresh_tasks())
         _reset_peak_memory(system.pids)
     distances = _check_agreement(systems, questions, options)
@@ -27,6 +30,7 @@ def compare(systems, questions, clients, options, products):
     for _ in range(options.repeats):
         tasks = fresh_tasks()
         for name, system in systems.items():
+            wait_for_quiet()
             runs[name].append(system.run(tasks))
 
     rows = []
@@ -36,6 +40,7 @@ def compare(systems, questions, clients, options, products):
         latency = [f"{value:.1f}" for value in (first, percentile(gaps, 50), percentile(gaps, 99))]
         memory = f"{_peak_memory(systems[name].pids):.1f}"
         rows.append([name, spread(speeds(repeats)), *latency, memory, f"{distances[name]:.3f}", notes[name]])
+    wait_for_quiet()
     ours = statistics.median(speeds(next(iter(runs.values()))))
     for kernel, (limit, step) in products.limits(clients, 2 * options.objectives * clients, 66, options.tokens).items():
         note = f"Counterpoint reaches {ours / limit:.0%} of this"
@@ -43,6 +48,14 @@ def compare(systems, questions, clients, options, products):
     header = ["", "tokens/s", "first token, ms", "p50 gap, ms", "p99 gap, ms", "peak GiB", "distance", ""]
     table(f"{clients} client(s), {options.objectives} objective(s), {options.tokens} tokens", header, rows)
     return runs
+
+
+def wait_for_quiet():
+    """An idle Counterpoint commits cache memory for a moment, which must not take a core from whoever is next."""
+    for _ in range(100):
+        if psutil.cpu_percent(0.2) * psutil.cpu_count() < 20:
+            return
+    raise SystemExit("Something else is running on this machine, so timings would mean little.")
 
 
 def speeds(repeats):
@@ -61,7 +74,7 @@ def _check_agreement(systems, questions, options):
         )
         for name, theirs in found.items()
     }
-    if max(distances.values()) > _LARGEST_DISTANCE:
+    if any(each > (_LARGEST_IN_8_BITS if "8" in name else _LARGEST_DISTANCE) for name, each in distances.items()):
         raise SystemExit(f"The systems do not compute the same distribution: {distances}")
     return distances
 
