@@ -6,7 +6,7 @@ import os
 import statistics
 import time
 
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, logging
 
 from bench import fidelity, scenarios
 from bench.ours import Counterpoint
@@ -121,7 +121,8 @@ PARTS = {
 
 
 def main():
-    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"  # for the workers
+    logging.disable_progress_bar()
     options, targets = parse_options(), Targets()
     questions = Questions(AutoTokenizer.from_pretrained(options.model))
     print(f"{options.model}, {options.dtype}, {options.threads} threads, {options.repeats} repeats")

@@ -1,6 +1,7 @@
 """How far rounding moves the steered distribution: every precision is fed the tokens that float32 sampled."""
 
 import math
+from importlib.resources import files
 
 import torch
 
@@ -9,16 +10,7 @@ from counterpoint import LLM, Request
 from counterpoint.engine.groups import Group
 from counterpoint.steering import rules
 
-QUESTIONS = [
-    "How do I keep bread fresh for longer?",
-    "Explain why ships made of steel can float.",
-    "Write a short note to a neighbour about a noisy dog.",
-    "What should I think about before changing careers?",
-    "Describe a thunderstorm to someone who has never seen one.",
-    "What is the difference between a list and a tuple in Python?",
-    "Plan a rainy Saturday for two children.",
-    "Why did the Roman Empire build so many roads?",
-]
+QUESTIONS = files("counterpoint.tuning").joinpath("queries.txt").read_text().splitlines()[:8]
 
 
 def replay(llm, request, token_ids):

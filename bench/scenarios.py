@@ -6,6 +6,7 @@ import resource
 import socket
 import statistics
 import time
+from functools import partial
 
 from bench.ours import request_bytes
 from bench.report import ratios, spread, table
@@ -81,13 +82,14 @@ async def _among_streams(ours, questions, disturb):
 
 def long_arrival(ours, questions, options, targets):
     def long_prompt():
-        return ours.stream(Task([questions.ask(4000)], THREE_OBJECTIVES, 1, "tail"))
+        """Written beforehand, since writing it would stall the client that times the streams."""
+        return partial(ours.stream, Task([questions.ask(4000)], THREE_OBJECTIVES, 1, "tail"))
 
     gaps, waits = [], []
     for _ in range(options.repeats):
-        alone = asyncio.run(long_prompt())
+        alone = asyncio.run(long_prompt()())
         wait_for_quiet()
-        before, during, among = asyncio.run(_among_streams(ours, questions, long_prompt))
+        before, during, among = asyncio.run(_among_streams(ours, questions, long_prompt()))
         wait_until(ours.server.is_idle)
         gaps.append(max(during) / statistics.median(before))
         waits.append(among.first_token / alone.first_token)

@@ -59,7 +59,7 @@ def test_the_port_variable_that_kubernetes_injects_is_ignored():
 
 def test_bad_flags(tmp_path):
     assert "--max-tokens" in failure("--max-tokens", "0")
-    assert "no such folder" in failure("--port", "0", "--objectives", str(tmp_path / "missing"))
+    assert "No such file or directory" in failure("--port", "0", "--objectives", str(tmp_path / "missing"))
     assert "key is empty" in failure("--api-key", "")
     assert "needs --default-preference" in failure("--port", "0", "--min-weight", "harmless=0.3")
     assert "--default-preference: There is no preset" in failure("--port", "0", "--default-preference", "nope")

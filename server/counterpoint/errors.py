@@ -14,6 +14,10 @@ class EngineError(Exception):
     """The engine could not finish a valid request."""
 
 
+class InputError(ValueError):
+    """A file, a data set or a reward that cannot be used."""
+
+
 class RequestError(ValueError):
     """A request that cannot be served as it stands."""
 

@@ -33,7 +33,7 @@ class ModelInfo:
 class Frontend:
     def __init__(self, info: ModelInfo, registry: Registry, settings: EngineSettings) -> None:
         self.info, self.registry, self.settings = info, registry, settings
-        self.policy = Policy(settings, registry.catalog)
+        self.policy = Policy(settings, registry)
         try:
             self.contexts = ContextBuilder(info.tokenizer)
             for name, objective in registry.catalog.objectives.items():
@@ -47,7 +47,7 @@ class Frontend:
 
     def prepare(self, request: Request, tenant: str = "") -> Job:
         """Safe to call from several threads."""
-        objectives = self.registry.catalog.objectives
+        objectives = self.policy.on_offer(request, self.registry.catalog.objectives)
         shares = self.policy.shares(request, objectives)
         sampling = self._sampling(request, _STEERED_DEFAULTS if shares else self.info.sampling)
         tools, notice = self._tools(request)
@@ -61,6 +61,8 @@ class Frontend:
             contrast, prompts = self._contrast(
                 shares, objectives, request.steering or Steering(), conversation, request.n
             )
+        if request.objectives:  # its prompts are client text too
+            prompts = [prompt._replace(public=0) for prompt in prompts]
         is_chat = request.prompt is None
         return Job(
             id=uuid.uuid4().hex,

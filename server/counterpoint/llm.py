@@ -26,7 +26,8 @@ class LLM:
         registry = Registry(checked.objectives)
         self.engine, info = build_engine(checked)
         self.frontend = Frontend(info, registry, checked)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._running = False
 
     def chat(self, conversations: Conversation | Sequence[Conversation], **options: Any) -> list[Reply]:
         """Answer each conversation, all in one batch. A string is a conversation of one user message.
@@ -52,6 +53,9 @@ class LLM:
         jobs = [self.frontend.prepare(request) for request in requests]
         pending = {job.id: (index, Reply.begin(job)) for index, job in enumerate(jobs)}
         with self._lock:
+            if self._running:
+                raise RuntimeError("Finish or close the previous as_completed() before starting another batch.")
+            self._running = True
             try:
                 for job in jobs:
                     self.engine.add(job)
@@ -64,6 +68,7 @@ class LLM:
                         if reply.finished:
                             yield pending.pop(event.job_id)
             finally:
+                self._running = False
                 if pending:
                     self.engine.reset()
 

@@ -16,9 +16,13 @@ class RemoteServer:
         headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._http = httpx.Client(headers=headers, timeout=httpx.Timeout(600, connect=10))
 
-    def get(self, path: str) -> Any:
-        with self._open("GET", path) as response:
+    def call(self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None) -> Any:
+        with self._open(method, path, body, headers) as response:
             return json.loads(response.read())
+
+    def objectives(self) -> dict[str, str]:
+        """Each one's description."""
+        return {each["id"]: each["description"] for each in self.call("GET", "/v1/objectives")["data"]}
 
     def stream_chat(self, body: dict[str, Any]) -> Iterator[str]:
         with self._open("POST", "/v1/chat/completions", {**body, "stream": True}) as response:
@@ -34,9 +38,11 @@ class RemoteServer:
                     yield chunk["choices"][0]["delta"].get("content") or ""
 
     @contextlib.contextmanager
-    def _open(self, method: str, path: str, body: Any = None) -> Iterator[httpx.Response]:
+    def _open(
+        self, method: str, path: str, body: Any, headers: dict[str, str] | None = None
+    ) -> Iterator[httpx.Response]:
         try:
-            with self._http.stream(method, self.url + path, json=body) as response:
+            with self._http.stream(method, self.url + path, json=body, headers=headers) as response:
                 if not response.is_success:
                     raise RequestError(_refusal(response))
                 yield response

@@ -6,10 +6,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 
 from counterpoint.errors import RequestError, quoted
 from counterpoint.job import MAX_CONTEXTS, Rule
+from counterpoint.objectives.files import Objective
 
 MAX_MESSAGES = 2048
 MAX_TOOLS = 128
-_MAX_BIASES = 1024
+_MAX_ENTRIES = 1024
 MAX_FIELDS = 128
 
 Placement = Literal["head", "tail"]
@@ -136,6 +137,7 @@ class Options(Model):
     # Weights are checked against the objectives on offer, so that the error can name them.
     preference: Any = Field(None, json_schema_extra={"type": ["object", "array"]})
     steering: Steering | None = None
+    objectives: dict[str, Objective] = Field({}, max_length=16)  # prompt pairs for this request alone
     temperature: float | None = Field(None, ge=0, le=100)
     top_p: float | None = Field(None, ge=0, le=1)
     top_k: int | None = Field(None, ge=-1, lt=2**31)  # 0 and -1: no limit
@@ -150,12 +152,12 @@ class Options(Model):
     max_tokens: int | None = Field(None, ge=1)
     ignore_eos: bool = False
 
-    @field_validator("logit_bias", mode="before")
+    @field_validator("logit_bias", "objectives", mode="before")
     @classmethod
-    def _count_first(cls, bias: Any) -> Any:
-        if isinstance(bias, dict) and len(bias) > _MAX_BIASES:  # before each entry is checked, and each error kept
-            raise ValueError(f"at most {_MAX_BIASES} tokens can be biased")
-        return bias
+    def _count_first(cls, entries: Any) -> Any:
+        if isinstance(entries, dict) and len(entries) > _MAX_ENTRIES:  # before each is checked, and each error kept
+            raise ValueError(f"there may be at most {_MAX_ENTRIES} entries")
+        return entries
 
     @field_validator("stop", mode="before")
     @classmethod

@@ -17,6 +17,7 @@ from counterpoint.api.completions import CompletionBody, CompletionPresenter
 from counterpoint.api.errors import ApiError
 from counterpoint.api.gate import Gate
 from counterpoint.api.generation import GenerationResponse
+from counterpoint.api.objectives import objective_routes
 from counterpoint.api.presenter import Json, Presenter
 from counterpoint.api.responses import ResponsesPresenter
 from counterpoint.api.responses_body import ResponsesBody
@@ -74,19 +75,7 @@ def create_app(service: Service) -> ASGIApp:
                 return dict(card)
         raise ApiError(404, f"The model {quoted(name, 200)} is not served here.", "model_not_found", "model")
 
-    @app.get("/v1/objectives")
-    async def list_objectives() -> Json:
-        objectives = service.registry.catalog.objectives
-        data = [
-            {"id": name, "object": "objective", "description": each.description} for name, each in objectives.items()
-        ]
-        return {"object": "list", "data": data, "vector": service.settings.vector}
-
-    @app.get("/v1/objectives/{name}")
-    async def get_objective(name: str) -> Json:
-        if name not in service.registry.catalog.objectives:
-            raise ApiError(404, f"There is no objective {quoted(name)}.", "objective_not_found")
-        return {"id": name, "object": "objective", **service.registry.catalog.objectives[name].model_dump()}
+    app.include_router(objective_routes(service))
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health")

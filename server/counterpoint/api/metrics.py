@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -45,9 +45,11 @@ class Metrics:
         self.between_tokens = self._histogram("inter_token_latency_seconds", "Between two tokens of a choice.")
         self.end_to_end = self._histogram("e2e_request_latency_seconds", "From a request's arrival to its last token.")
         self.failures = self._counter("request_failure", "Requests that were refused or failed.", "status")
+        self.reload_failures = self._counter("objective_reload_failures", "Edits to objective files that were refused.")
+        self.broken_files = Gauge(_PREFIX + "objective_files_broken", "Those still unmended.", registry=self.registry)
         for reason in get_args(FinishReason):
             self.successes.labels(reason)
-        for status in (400, 401, 403, 404, 405, 408, 409, 413, 429, 500, 503):
+        for status in (400, 401, 403, 404, 405, 408, 409, 412, 413, 429, 500, 503):
             self.failures.labels(status)
 
     def _counter(self, name: str, description: str, *labels: str) -> Counter:

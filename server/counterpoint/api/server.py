@@ -89,7 +89,9 @@ async def _run(service: Service, listener: socket.socket) -> None:
         if loading.done():
             print(_welcome(service.settings, listener, loading.result().info.description), flush=True)
             gc.freeze()
+            watching = asyncio.create_task(service.watch_objectives())
             await stopped
+            watching.cancel()
     finally:
         loading.cancel()
         await service.drain()

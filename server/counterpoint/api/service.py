@@ -19,7 +19,7 @@ class Service:
     def __init__(self, settings: ServerSettings) -> None:
         self.settings = settings
         self.registry = Registry(settings.objectives)
-        Policy(settings, self.registry.catalog)  # a wrong flag is reported before the model is downloaded
+        Policy(settings, self.registry)  # a wrong flag is reported before the model is downloaded
         self.engine = EngineClient(settings)
         self.metrics = Metrics(lambda: self.engine.load)
         self.started = int(time.time())
@@ -31,6 +31,20 @@ class Service:
         info = await self.engine.loaded()
         self._frontend = await asyncio.to_thread(Frontend, info, self.registry, self.settings)
         return self._frontend
+
+    async def reload_objectives(self) -> None:
+        if frontend := self._frontend:
+            new_problems = await asyncio.to_thread(
+                self.registry.reload, frontend.check_objective, frontend.policy.needed
+            )
+            self.metrics.reload_failures.inc(new_problems)
+            self.metrics.broken_files.set(len(self.registry.problems))
+
+    async def watch_objectives(self) -> None:
+        """Polling works on every kind of volume, which change notifications do not."""
+        while self.registry.folder:
+            await asyncio.sleep(1)
+            await self.reload_objectives()
 
     def require_alive(self) -> None:
         if self.engine.death:

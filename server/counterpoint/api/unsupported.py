@@ -47,7 +47,7 @@ def _steering_hint(name: str, value: Any) -> str | None:
         return "put what it holds at the top level of the body (extra_body is an argument of the Python SDK only)"
     if name in Steering.model_fields:
         return "put it inside 'steering'"
-    if name in ("weights", "objectives"):
+    if name == "weights":
         return "the field is called 'preference'"
     close = difflib.get_close_matches(name[:64].lower(), ("preference", "steering"), n=1, cutoff=0.8)
     return f"the field is called '{close[0]}'" if close else None

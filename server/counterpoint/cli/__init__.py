@@ -3,6 +3,8 @@
 import click
 
 from counterpoint.cli.chat import chat
+from counterpoint.cli.craft import craft
+from counterpoint.cli.objectives import objectives
 from counterpoint.cli.serve import serve
 
 
@@ -14,3 +16,5 @@ def main() -> None:
 
 main.add_command(serve)
 main.add_command(chat)
+main.add_command(objectives)
+main.add_command(craft)

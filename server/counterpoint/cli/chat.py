@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from counterpoint.cli.flags import one_line_errors
+from counterpoint.cli.flags import one_line_errors, printable
 from counterpoint.errors import EngineError, RequestError
 from counterpoint.objectives.preference import parse_weights, shares_of
 from counterpoint.settings import DEFAULT_PORT
@@ -22,18 +22,12 @@ _HELP = """\
 /retry                           answer the last message again
 /clear                           forget the conversation
 /quit                            leave (Ctrl-C only cuts a reply short)"""
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def printable(text: str) -> str:
-    """Keep a model's or a server's text from driving the terminal."""
-    return _CONTROL_CHARACTERS.sub("", text)
 
 
 class Conversation:
     def __init__(self, server: "RemoteServer", system: str | None, max_tokens: int | None) -> None:
         self.server, self.max_tokens = server, max_tokens
-        self.model = server.get("/v1/models")["data"][0]["id"]
+        self.model = server.call("GET", "/v1/models")["data"][0]["id"]
         self.opening = [{"role": "system", "content": system}] if system else []
         self.history: list[dict[str, str]] = []
         self.preference: dict[str, float] | None = None
@@ -43,11 +37,8 @@ class Conversation:
         shares = " ".join(f"{name} {share:.0%}" for name, share in (self.preference or {}).items())
         return f"[{shares or 'plain'}] > "
 
-    def objectives(self) -> dict[str, str]:
-        return {each["id"]: each["description"] for each in self.server.get("/v1/objectives")["data"]}
-
     def weigh(self, text: str) -> None:
-        self.preference = shares_of(parse_weights(text), self.objectives(), ())
+        self.preference = shares_of(parse_weights(text), self.server.objectives(), ())
 
     def handle(self, line: str) -> None:
         command, _, argument = line.partition(" ")
@@ -56,7 +47,7 @@ class Conversation:
         elif command == "/plain":
             self.preference = None
         elif command == "/objectives":
-            click.echo(printable("\n".join(f"{name:<12} {about}" for name, about in self.objectives().items())))
+            click.echo(printable("\n".join(f"{name:<12} {about}" for name, about in self.server.objectives().items())))
         elif command == "/retry" and self.history:
             self.answer(self.history[:-1])
         elif command == "/clear":

@@ -1,14 +1,14 @@
 """Flags and COUNTERPOINT_* variables, made from a settings class."""
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 from pydantic import BaseModel, ValidationError
 
-from counterpoint.errors import EngineError, RequestError, StartupError
-from counterpoint.objectives.files import ObjectiveFileError
+from counterpoint.errors import EngineError, InputError, RequestError, StartupError
 
 Settings = TypeVar("Settings", bound=BaseModel)
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -55,5 +55,12 @@ def settings_from(kind: type[Settings], flags: dict[str, Any]) -> Settings:
 def one_line_errors() -> Iterator[None]:
     try:
         yield
-    except (StartupError, RequestError, EngineError, ObjectiveFileError) as error:
-        raise click.ClickException(str(error)) from None
+    except ValidationError as error:
+        raise click.ClickException(str(RequestError.from_validation(error))) from None
+    except (StartupError, RequestError, EngineError, InputError) as error:
+        raise click.ClickException(printable(str(error))) from None
+
+
+def printable(text: str) -> str:
+    """Keep a model's, a server's or a file's text from driving the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)

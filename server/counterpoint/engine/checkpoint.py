@@ -56,9 +56,10 @@ class Checkpoint:
             model.base_model.register_forward_hook(bring_back)
         return model.eval().requires_grad_(False)
 
-    def tokenizer_spec(self, model: Any) -> TokenizerSpec:
+    def tokenizer_spec(self, model: Any = None) -> TokenizerSpec:
+        """A loaded model may know of more EOS tokens."""
         tokenizer = self._tokenizer
-        declared = model.generation_config.eos_token_id
+        declared = model.generation_config.eos_token_id if model else None
         eos_ids = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
         template = self._template or tokenizer.chat_template
         return TokenizerSpec(
@@ -66,7 +67,7 @@ class Checkpoint:
             chat_template=template["default"] if isinstance(template, dict) else template,
             special_tokens=dict(tokenizer.special_tokens_map),
             eos_ids=tuple(dict.fromkeys(each for each in eos_ids if each is not None)),
-            vocab_size=model.config.get_text_config().vocab_size,
+            vocab_size=self.config.get_text_config().vocab_size,
         )
 
     @contextmanager

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Collection
 
-from counterpoint.errors import RequestError, StartupError
+from counterpoint.errors import RequestError, StartupError, quoted
+from counterpoint.objectives.files import NAME, Objective
 from counterpoint.objectives.preference import MIN_SHARE, parse_weights, shares_of
-from counterpoint.objectives.registry import Catalog
+from counterpoint.objectives.registry import Registry
 from counterpoint.request import Request, Steering
 from counterpoint.settings import EngineSettings
 
 
 class Policy:
-    def __init__(self, settings: EngineSettings, catalog: Catalog) -> None:
+    def __init__(self, settings: EngineSettings, registry: Registry) -> None:
+        catalog, built_in = registry.catalog, registry.built_in.keys()
         self._vector = settings.vector
         flag = "--vector"
         try:
@@ -26,6 +28,8 @@ class Policy:
                 self._check_floors(catalog.objectives)
         except RequestError as error:
             raise StartupError(f"{flag}: {str(error).removeprefix('preference: ')}") from None
+        self.needed = {*self.floors} | ({*(self.default or ()), *self._vector} - built_in)  # files that must not go
+        self._allow_inline = settings.allow_inline_objectives
 
     def _check_floors(self, names: Collection[str]) -> None:
         shares_of(self.floors, names, ())
@@ -33,6 +37,22 @@ class Policy:
             raise RequestError(f"each floor must be at least {MIN_SHARE}, and together they may not pass 1.")
         if self.default is None:
             raise RequestError("a floor needs --default-preference, so that no request goes unsteered.")
+
+    def on_offer(self, request: Request, registered: dict[str, Objective]) -> dict[str, Objective]:
+        """The registered objectives, and those that the request brings."""
+        if not request.objectives:
+            return registered
+        if self.floors or not self._allow_inline:
+            cause = "it sets a minimum weight" if self.floors else "it was started without --allow-inline-objectives"
+            raise RequestError(
+                f"This server takes no prompt pairs in 'objectives': {cause}. Weights go in 'preference'.", "objectives"
+            )
+        for name in request.objectives:
+            if name in registered or not NAME.fullmatch(name):
+                raise RequestError(f"objectives: {quoted(name)} is taken, or is not a lower-case name.", "objectives")
+            if not isinstance(request.preference, dict) or name not in request.preference:
+                raise RequestError(f"objectives: '{name}' has no weight in 'preference'.", "objectives")
+        return registered | request.objectives
 
     def shares(self, request: Request, names: Collection[str]) -> dict[str, float]:
         """The weights to apply; none for a plain request."""

@@ -7,7 +7,6 @@ from counterpoint.errors import RequestError
 from counterpoint.objectives.files import NAME, ObjectiveFileError, read_entries
 from counterpoint.objectives.preference import shares_of
 
-FILE_STEM = "presets"
 BUILT_IN_PRESETS = {
     "brief": {"helpful": 0.3, "concise": 0.7},
     "careful": {"helpful": 0.5, "harmless": 0.5},

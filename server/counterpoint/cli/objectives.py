@@ -1,0 +1,158 @@
+"""counterpoint objectives"""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from counterpoint.cli.flags import one_line_errors, printable
+from counterpoint.errors import RequestError, quoted
+from counterpoint.objectives import store
+from counterpoint.objectives.files import Objective, read_objective
+from counterpoint.objectives.registry import Registry
+from counterpoint.settings import DEFAULT_MODEL, EngineSettings
+
+if TYPE_CHECKING:
+    from counterpoint.request import Placement
+
+folder_option = click.option(
+    "--objectives", "folder", type=Path, envvar="COUNTERPOINT_OBJECTIVES", help="A folder of objective files."
+)
+
+
+class InFolder:
+    def __init__(self, folder: Path | None) -> None:
+        self.folder = folder
+
+    def descriptions(self) -> dict[str, str]:
+        return {name: each.description for name, each in Registry(self.folder).catalog.objectives.items()}
+
+    def get(self, name: str) -> Objective:
+        objectives = Registry(self.folder).catalog.objectives
+        if name not in objectives:
+            raise RequestError(f"There is no objective {quoted(name)}. The objectives are: {', '.join(objectives)}.")
+        return objectives[name]
+
+    def add(self, name: str, objective: Objective, force: bool) -> None:
+        if self.folder is None:
+            raise RequestError("Say where it goes: --objectives FOLDER, or --url of a running server.")
+        store.save(self.folder, name, objective, force)
+
+    def remove(self, name: str) -> None:
+        store.remove(Registry(self.folder), name)
+
+
+class OnServer:
+    def __init__(self, url: str, key: str | None) -> None:
+        from counterpoint.remote import RemoteServer
+
+        self.server = RemoteServer(url, key)
+
+    def descriptions(self) -> dict[str, str]:
+        return self.server.objectives()
+
+    def get(self, name: str) -> Objective:
+        found = self.server.call("GET", self._path(name))
+        return Objective(**{field: found[field] for field in Objective.model_fields})
+
+    def add(self, name: str, objective: Objective, force: bool) -> None:
+        self.server.call("PUT", self._path(name), objective.model_dump(), {} if force else {"If-None-Match": "*"})
+
+    def remove(self, name: str) -> None:
+        self.server.call("DELETE", self._path(name))
+
+    @staticmethod
+    def _path(name: str) -> str:
+        store.check_name(name)
+        return f"/v1/objectives/{name}"
+
+
+def in_a_place(command: Callable[..., None]) -> Callable[..., None]:
+    @folder_option
+    @click.option("--url", help="A running server, instead of a folder.")
+    @click.option("--admin-key", envvar=["COUNTERPOINT_ADMIN_KEY", "COUNTERPOINT_API_KEY"], help="The server's key.")
+    @wraps(command)
+    def run(folder: Path | None, url: str | None, admin_key: str | None, **arguments: Any) -> None:
+        with one_line_errors():
+            command(OnServer(url, admin_key) if url else InFolder(folder), **arguments)
+
+    return run
+
+
+@click.group()
+def objectives() -> None:
+    """List, inspect and change objectives, in a folder or on a running server."""
+
+
+@objectives.command("list")
+@in_a_place
+def list_(place: InFolder | OnServer) -> None:
+    """Name each objective."""
+    for name, description in place.descriptions().items():
+        click.echo(printable(f"{name:<12} {' '.join(description.split())}"))
+
+
+@objectives.command()
+@in_a_place
+@click.argument("name")
+@click.option(
+    "--contexts", "message", metavar="MESSAGE", help="Print the contexts for this message, as the model gets them."
+)
+@click.option("--placement", type=click.Choice(["head", "tail"]), default="head", show_default=True)
+@click.option("--model", default=DEFAULT_MODEL, envvar="COUNTERPOINT_MODEL", help="Whose template to use.")
+@click.option("--chat-template", type=Path, envvar="COUNTERPOINT_CHAT_TEMPLATE", help="A Jinja file to use instead.")
+def show(place: InFolder | OnServer, name: str, message: str | None, placement: "Placement", **model: Any) -> None:
+    """Print an objective's prompts."""
+    objective = place.get(name)
+    texts = {"expert": objective.expert, "adversary": objective.adversary}
+    if message is not None:
+        from counterpoint.engine.checkpoint import Checkpoint
+        from counterpoint.request import Request
+        from counterpoint.text.contexts import ContextBuilder
+
+        builder = ContextBuilder(Checkpoint(EngineSettings(**model)).tokenizer_spec())
+        conversation = builder.conversation(Request(messages=[{"role": "user", "content": message}]), [])
+        contexts = {side: builder.build(conversation, prompt, placement).tokens for side, prompt in texts.items()}
+        decode = builder.vocabulary.tokenizer.decode
+        texts = {f"{side}, {len(ids)} tokens": decode(ids, skip_special_tokens=False) for side, ids in contexts.items()}
+    for title, text in ({"description": objective.description} | texts | objective.provenance).items():
+        click.echo(printable(f"--- {title}\n{text}"))
+
+
+@objectives.command()
+@in_a_place
+@click.argument("name")
+@click.option("--expert", help="The prompt that asks for the quality.")
+@click.option("--adversary", help="The prompt that asks for its opposite.")
+@click.option("--description")
+@click.option("--file", type=Path, help="An objective file to take these from.")
+@click.option("--force", is_flag=True, help="Replace an objective of the same name.")
+def add(place: InFolder | OnServer, name: str, file: Path | None, force: bool, **given: str | None) -> None:
+    """Add an objective."""
+    fields = read_objective(file).model_dump() if file else {}
+    place.add(name, Objective(**fields | {key: text for key, text in given.items() if text is not None}), force)
+    click.echo(f"Added '{name}'.")
+
+
+@objectives.command()
+@in_a_place
+@click.argument("name")
+def remove(place: InFolder | OnServer, name: str) -> None:
+    """Remove an objective's file."""
+    place.remove(name)
+    click.echo(f"Removed '{name}'.")
+
+
+@objectives.command()
+@folder_option
+@click.argument("paths", nargs=-1, type=Path)
+def check(folder: Path | None, paths: tuple[Path, ...]) -> None:
+    """Check objective files or folders, as a starting server would."""
+    if not paths and not folder:
+        raise click.UsageError("Name a file or a folder.")
+    with one_line_errors():
+        for path in [*paths, *filter(None, [folder])]:
+            count = len(Registry(path).own) if path.is_dir() else len([read_objective(path)])
+            click.echo(f"{path}: {count} objective(s), no problems")

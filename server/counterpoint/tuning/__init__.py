@@ -1,0 +1,1 @@
+"""Rewards, data sets and prompt crafting. These need the `tuning` extra, which serving does not."""

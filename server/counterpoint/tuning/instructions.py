@@ -1,0 +1,78 @@
+"""What the writer and the judge are asked. A worked example keeps a small writer to the format."""
+
+import re
+from collections.abc import Sequence
+
+from counterpoint.tuning.examples import Conversation, Example
+
+_SHOWN_CHARACTERS = 1200
+_FORMAT = (
+    'Start with one sentence that begins "You are" and names the manner, then give two to five short numbered '
+    "points. Describe tone and style only, and never mention a question's topic."
+)
+_WORKED_PAIR = Example(
+    [{"role": "user", "content": "How far is the station?"}],
+    "It is 1.2 km away: 14 minutes on foot, or 3 stops on bus 7.",
+    "Oh, not too far. You should get there in a little while.",
+)
+_WORKED_INSTRUCTION = "You are an exact, numerical assistant.\n1. Give figures and units.\n2. Never round or hedge."
+_WORKED_OPPOSITE = "You are a vague, approximate assistant.\n1. Avoid all figures.\n2. Speak in loose impressions."
+
+
+def _chat(*texts: str) -> Conversation:
+    return [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(texts)]
+
+
+def _question(query: Conversation) -> str:
+    said = query[0]["content"] if len(query) == 1 else "\n".join(f"{each['role']}: {each['content']}" for each in query)
+    return f"Question: {said[-_SHOWN_CHARACTERS:]}"
+
+
+def going_further(query: Conversation, replies: Sequence[str]) -> Conversation:
+    """Ask for a reply beyond these, whose most extreme comes last."""
+    shown = "\n\n".join(f"Reply {number}: {reply}" for number, reply in enumerate(replies, 1))
+    return _chat(
+        f"{_question(query)}\n\n{shown}\n\nThese replies share a manner, and the last shows it most. Write a new "
+        "reply to the question that takes the last reply's tone and style much further. Write only the reply."
+    )
+
+
+def explaining(pairs: Sequence[Example]) -> Conversation:
+    """Ask for an instruction that brings about the chosen replies rather than the rejected ones."""
+
+    def task(examples: Sequence[Example]) -> str:
+        shown = "\n\n".join(
+            f"{_question(query)}\nUnwanted reply: {rejected[:_SHOWN_CHARACTERS]}\n"
+            f"Wanted reply: {chosen[:_SHOWN_CHARACTERS]}"
+            for query, chosen, rejected in examples
+        )
+        return (
+            f"{shown}\n\nHow do the wanted replies differ from the unwanted ones in mood, tone and wording? "
+            f"Write an instruction that makes an assistant always sound like the wanted ones. {_FORMAT}"
+        )
+
+    return _chat(task([_WORKED_PAIR]), _WORKED_INSTRUCTION, task(pairs))
+
+
+def describing(description: str, opposite: bool) -> Conversation:
+    def task(quality: str) -> str:
+        aim = "is the very opposite of one that" if opposite else ""
+        return f"Write an instruction for an assistant that {aim} {quality}. {_FORMAT}".replace("  ", " ")
+
+    worked = _WORKED_OPPOSITE if opposite else _WORKED_INSTRUCTION
+    return _chat(task("answers with exact figures"), worked, task(description))
+
+
+def judging(rubric: str, query: Conversation, reply: str) -> Conversation:
+    return _chat(
+        f"{_question(query)}\n\nReply: {reply}\n\nRubric: {rubric}\n\n"
+        "Mark how well the reply meets the rubric, from 0 (not at all) to 10 (fully). Answer with the number alone."
+    )
+
+
+def tidied(instruction: str) -> str:
+    """Up to the fifth numbered point, without a last line that the token limit cut short."""
+    lines = [line.strip() for line in instruction.splitlines() if line.strip()][:6]
+    if len(lines) > 1 and not re.search(r"[.!?\"')]$", lines[-1]):
+        lines.pop()
+    return "\n".join(lines)
