@@ -31,8 +31,8 @@ class ChoicesPresenter(Presenter):
         yield from (self._chunk([choice]) for choice in self._first_choices())
 
     def update(self, delta: Delta) -> Iterator[bytes]:
-        if delta.text or delta.tokens or delta.finish_reason:
-            yield self._chunk([self._entry(delta.choice, delta)])
+        # Also for a token with no text to show yet, or the stream would seem to stall.
+        yield self._chunk([self._entry(delta.choice, delta)])
 
     def closing(self) -> Iterator[bytes]:
         if self.body.stream_options.include_usage:
