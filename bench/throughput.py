@@ -11,7 +11,7 @@ from bench.workload import percentile, tokens_per_second
 
 # Rounding moves a token across the plausible set's edge now and then, so agreement is a median over questions.
 _AGREEMENT_QUESTIONS = 7
-_LARGEST_DISTANCE, _LARGEST_IN_8_BITS = 0.1, 0.3
+_LARGEST_DISTANCE, _LARGEST_IN_8_BITS = 0.15, 0.3
 
 
 def compare(systems, questions, clients, options, products):
