@@ -100,7 +100,9 @@ def test_after_a_prefix_hit(pair):
 
 
 def test_after_preemption(pair):
-    requests = [request | {"max_tokens": 60} for request in (STEERED[0], STEERED[3], PLAIN)]
+    # Without its line breaks, GPT-2 can't end a transcript's turn before the pages run out.
+    long = {"max_tokens": 60, "logit_bias": {198: -100, 628: -100}}
+    requests = [request | long for request in (STEERED[0], STEERED[3], PLAIN)]
     totals = empty_cache(pair[0], pages=24)
     run_and_check(*pair, requests)
     assert totals.preemptions
