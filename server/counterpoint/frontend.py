@@ -26,6 +26,7 @@ class ModelInfo:
     tokenizer: TokenizerSpec
     context_length: int
     page_count: int
+    shares_pages: bool
     sampling: Sampling  # the model's own defaults, for plain requests
     description: str
 
@@ -154,7 +155,7 @@ class Frontend:
         if in_context < wanted:
             beside = f", the longest objective prompt {longest - conversation}" if longest > conversation else ""
             raise self._too_long(f"the messages take {conversation}{beside} and the reply {wanted}")
-        in_cache = room_to_generate(prompts, request.n, self.info.page_count)
+        in_cache = room_to_generate(prompts, request.n, self.info.page_count, self.info.shares_pages)
         if in_cache < wanted:
             raise RequestError(
                 f"This request can never fit the server's KV cache: its {len(prompts) * request.n} contexts of up to "

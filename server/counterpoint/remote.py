@@ -4,10 +4,12 @@ import contextlib
 import json
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 
 from counterpoint.errors import EngineError, RequestError, first_line
+from counterpoint.objectives.files import Objective
 
 
 class RemoteServer:
@@ -23,6 +25,13 @@ class RemoteServer:
     def objectives(self) -> dict[str, str]:
         """Each one's description."""
         return {each["id"]: each["description"] for each in self.call("GET", "/v1/objectives")["data"]}
+
+    def objective(self, name: str) -> Objective:
+        fields = self.call("GET", f"/v1/objectives/{quote(name, safe='')}")
+        return Objective(**{key: fields[key] for key in Objective.model_fields})
+
+    def model_name(self) -> str:
+        return str(self.call("GET", "/v1/models")["data"][0]["id"])
 
     def stream_chat(self, body: dict[str, Any]) -> Iterator[str]:
         with self._open("POST", "/v1/chat/completions", {**body, "stream": True}) as response:

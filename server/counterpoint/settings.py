@@ -1,4 +1,4 @@
-"""Every setting, defined once: as `LLM` arguments, as flags and as COUNTERPOINT_* variables."""
+"""Engine and server settings, defined once: as `LLM` arguments, as flags and as COUNTERPOINT_* variables."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -21,6 +21,7 @@ class ModelSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     model: str = Field(DEFAULT_MODEL, description="A Hugging Face model id, or a folder.")
+    adapter: Names = Field([], description="A LoRA adapter to merge. For several, repeat it as ID_OR_DIR=WEIGHT.")
     dtype: Literal["auto", "bfloat16", "float16", "float32"] = Field(
         "auto", description="Precision of the weights and the KV cache."
     )
@@ -30,6 +31,8 @@ class ModelSettings(BaseModel):
     )
     chat_template: Path | None = Field(None, description="A Jinja file to use instead of the model's template.")
     trust_remote_code: bool = Field(False, description="Run Python code that comes with the model.")
+    kv_cache_gib: float | None = Field(None, gt=0, description="Size of the KV cache.  [default: from free memory]")
+    threads: int | None = Field(None, ge=1, description="CPU threads.  [default: the cores this process may use]")
 
 
 class EngineSettings(ModelSettings):
@@ -45,12 +48,10 @@ class EngineSettings(ModelSettings):
     allow_inline_objectives: bool = Field(False, description="Let a request bring its own prompt pairs.")
     context_length: int | None = Field(None, ge=2, description="Tokens in a context.  [default: the model's]")
     max_tokens: int = Field(4096, ge=1, description="The most tokens in one reply.")
-    kv_cache_gib: float | None = Field(None, gt=0, description="Size of the KV cache.  [default: from free memory]")
     step_tokens: int | None = Field(
         None, ge=1, description="Prompt tokens computed in one step while replies stream.  [default: by device]"
     )
     max_contexts: int | None = Field(None, ge=1, description="Contexts that run at once.  [default: by device]")
-    threads: int | None = Field(None, ge=1, description="CPU threads.  [default: the cores this process may use]")
 
 
 class ServerSettings(EngineSettings):
@@ -96,46 +97,3 @@ class ServerSettings(EngineSettings):
     @property
     def name(self) -> str:
         return self.served_name or self.model
-
-
-class CraftSettings(ModelSettings):
-    reward: str | None = Field(
-        None, description="A built-in objective's name, classifier:MODEL, judge:RUBRIC or python:FILE.py:FUNCTION."
-    )
-    queries: str | None = Field(None, description="A file or hub data set of queries.  [default: a few general ones]")
-    pairs: str | None = Field(None, description="A file or hub data set of chosen and rejected replies.")
-    describe: str | None = Field(None, max_length=1000, description='Such as "speaks like a ship\'s captain".')
-    column: str | None = Field(None, description="The column that holds the queries.")
-    ranking: Literal["better", "safer"] = Field("better", description="Which judgement orders SafeRLHF's pairs.")
-    objectives: Path = Field(Path("objectives"), description="The folder to write NAME.yaml in.")
-    description: str | None = Field(None, max_length=1000, description="What the objective's file says of it.")
-    force: bool = Field(False, description="Replace the file if it exists.")
-    work_dir: Path | None = Field(
-        None, description="For the report, and answers to resume from.  [default: NAME.craft]"
-    )
-    writer_url: str | None = Field(
-        None, description="An OpenAI-compatible base URL.  [default: the local model writes]"
-    )
-    writer_model: str | None = Field(None, description="The model's name there.")
-    writer_key: str | None = Field(None, repr=False, description="Its API key.")
-    judge_url: str | None = Field(None, description="The same for a judge.  [default: the writer judges]")
-    judge_model: str | None = Field(None, description="The model's name there.")
-    judge_key: str | None = Field(None, repr=False, description="Its API key.")
-    pool_queries: int = Field(16, ge=1, description="Queries that get a pool of replies.")
-    pool_size: int = Field(4, ge=2, multiple_of=2, description="Replies in a pool: the paper's m.")
-    rounds: int = Field(3, ge=0, description="The most rounds of pushing a pool's replies apart.")
-    examples: int = Field(2, ge=1, description="Pairs of replies that the writer is shown: the paper's k.")
-    candidates: int = Field(6, ge=1, description="Prompt pairs to write and try.")
-    held_out: int = Field(24, ge=8, description="Queries that choose among the candidates.")
-    test: int = Field(64, ge=0, description="Further queries that measure the chosen one, if there are enough.")
-    keywords: Names = Field([], description="A quality and its opposite, to test the paper's keyword-only prompts too.")
-    reply_tokens: int = Field(128, ge=1, description="The most tokens in a reply.")
-    seed: int = Field(0, ge=0, lt=2**31, description="Of the split and all sampling.")
-
-    @model_validator(mode="after")
-    def _check_combinations(self) -> "CraftSettings":
-        if self.pairs and (self.describe or self.queries):
-            raise ValueError("--pairs brings its own queries, and goes with neither --describe nor --queries")
-        if len(self.keywords) not in (0, 2):
-            raise ValueError("--keywords takes a quality and its opposite, such as cheerful,gloomy")
-        return self

@@ -4,6 +4,7 @@ import click
 
 from counterpoint.cli.chat import chat
 from counterpoint.cli.craft import craft
+from counterpoint.cli.evaluate import evaluate
 from counterpoint.cli.objectives import objectives
 from counterpoint.cli.serve import serve
 
@@ -18,3 +19,4 @@ main.add_command(serve)
 main.add_command(chat)
 main.add_command(objectives)
 main.add_command(craft)
+main.add_command(evaluate)

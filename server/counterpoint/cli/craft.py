@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from counterpoint.cli.flags import flags_of, one_line_errors, printable, settings_from
-from counterpoint.settings import CraftSettings
+from counterpoint.cli.flags import flags_of, one_line_errors, printable, settings_from, tuning_extra
+from counterpoint.tuning.settings import CraftSettings
 
 
 @click.command()
@@ -17,10 +17,8 @@ def craft(name: str, **flags: Any) -> None:
     Run the same command again to resume after an interruption.
     """
     settings = settings_from(CraftSettings, flags)
-    try:
+    with tuning_extra():
         from counterpoint.tuning.craft_run import CraftRun
-    except ModuleNotFoundError as error:
-        raise click.ClickException(f"{error.name} is missing: in a clone, run pip install '.[tuning]'") from None
 
     with one_line_errors():
         run = CraftRun(name, settings)

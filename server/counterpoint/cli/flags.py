@@ -61,6 +61,14 @@ def one_line_errors() -> Iterator[None]:
         raise click.ClickException(printable(str(error))) from None
 
 
+@contextlib.contextmanager
+def tuning_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise click.ClickException(f"{error.name} is missing: in a clone, run pip install '.[tuning]'") from None
+
+
 def printable(text: str) -> str:
     """Keep a model's, a server's or a file's text from driving the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)

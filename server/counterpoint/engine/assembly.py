@@ -15,7 +15,7 @@ from counterpoint.engine.loop import Engine
 from counterpoint.engine.pages import PagePool
 from counterpoint.engine.runner import PagedRunner, Runner
 from counterpoint.engine.scheduler import Scheduler
-from counterpoint.engine.sizing import cache_room, count_pages, step_budget
+from counterpoint.engine.sizing import bytes_per_page, cache_room, count_pages, step_budget
 from counterpoint.errors import StartupError, first_line
 from counterpoint.job import MAX_CONTEXTS, Contrast, Failure, Job, Prompt, Sampling
 from counterpoint.kernels.interface import Kernels
@@ -87,7 +87,7 @@ class Assembly:
         table_pages = pages_for(self.context_length)
         room = cache_room(self.specs, lambda: self.run_largest_step(kernels))
         useful = max(self.budget.rows, MAX_CONTEXTS) * table_pages
-        page_count = count_pages(self.specs, kernels, room, self.kv_cache_gib, useful)
+        page_count = count_pages(bytes_per_page(self.specs, kernels), room, self.kv_cache_gib, useful)
         eager = PagedRunner(self.model, self.specs, kernels, max(page_count, self_check.PAGES))
         runner: Runner = GraphRunner(eager, self.budget.rows, table_pages, CudaCapture()) if graphs else eager
         if expected is not None:

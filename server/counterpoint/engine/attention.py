@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface
 
-from counterpoint.errors import StartupError
 from counterpoint.kernels.interface import AttentionSpec
 
 IMPLEMENTATION = "counterpoint"
@@ -31,12 +30,17 @@ def _attention(
 AttentionInterface.register(IMPLEMENTATION, _attention)
 
 
-def require_packable(config: Any, model_class: Any) -> None:
+class NotPackableError(Exception):
+    """The model's contexts cannot share a forward pass, for the reason given."""
+
+
+def obstacle_to_packing(config: Any, model_class: Any) -> str | None:
     """Contexts can share a forward pass only if attention is all that joins a token to those before it."""
-    others = set(getattr(config.get_text_config(), "layer_types", None) or ()) - _PACKABLE_LAYERS
-    if others or not model_class._supports_attention_backend or getattr(model_class, "_is_stateful", False):
-        cause = f"it has {', '.join(sorted(others))} layers" if others else "its attention cannot be replaced"
-        raise StartupError(f"Models of type '{config.model_type}' are not supported: {cause}.")
+    if others := set(getattr(config.get_text_config(), "layer_types", None) or ()) - _PACKABLE_LAYERS:
+        return f"it has {', '.join(sorted(others))} layers"
+    if getattr(model_class, "_is_stateful", False):
+        return "it is recurrent"
+    return None if model_class._supports_attention_backend else "its attention cannot be replaced"
 
 
 def describe_attention(model: Any) -> list[AttentionSpec]:
@@ -47,7 +51,7 @@ def describe_attention(model: Any) -> list[AttentionSpec]:
     def note(module: Any, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
         index, (_, heads, _, head_dim) = len(specs), query.shape
         if getattr(module, "layer_idx", None) != index or key.shape != value.shape or options.get("s_aux") is not None:
-            raise StartupError(f"Models of type '{config.model_type}' are not supported: their attention is unusual.")
+            raise NotPackableError("its attention is unusual")
         # Some models apply their window through the mask alone, which we are not given.
         kinds = getattr(config, "layer_types", None)
         masked = getattr(config, "sliding_window", None) if not kinds or kinds[index] == "sliding_attention" else None

@@ -9,10 +9,12 @@ import torch
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from counterpoint.engine.attention import IMPLEMENTATION, require_packable
+from counterpoint.engine.adapters import merge_adapters, parse_adapters
+from counterpoint.engine.attention import obstacle_to_packing
+from counterpoint.engine.devices import place_weights
 from counterpoint.errors import StartupError, first_line
 from counterpoint.job import Sampling
-from counterpoint.settings import EngineSettings
+from counterpoint.settings import ModelSettings
 from counterpoint.text.tokenizer import TokenizerSpec
 
 _SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
@@ -21,26 +23,28 @@ _SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalt
 class Checkpoint:
     """Everything but the weights is read at once, so that a model that can't be served is never downloaded."""
 
-    def __init__(self, settings: EngineSettings) -> None:
+    def __init__(self, settings: ModelSettings) -> None:
         self.name = settings.model
+        self._adapters = parse_adapters(settings.adapter)
         self._trust: dict[str, Any] = {"trust_remote_code": settings.trust_remote_code}
         with self._explained():
             self._template = settings.chat_template and settings.chat_template.read_text(encoding="utf-8-sig")
             self.config = AutoConfig.from_pretrained(self.name, **self._trust)
             with torch.device("meta"):
                 skeleton = AutoModelForCausalLM.from_config(self.config, **self._trust)
-            require_packable(self.config, type(skeleton))
             self._tokenizer: Any = AutoTokenizer.from_pretrained(self.name, **self._trust)
         if not hasattr(self._tokenizer, "backend_tokenizer") or self._tokenizer.vocab_size < 256:
             raise StartupError(f"The model '{self.name}' has no tokenizer.json.")
-        self.parameter_count: int = skeleton.num_parameters()
+        self._parameter_count: int = skeleton.num_parameters()
+        self.obstacle_to_packing = obstacle_to_packing(self.config, type(skeleton))
 
-    def load_model(self, dtype: torch.dtype, placement: dict[str, Any]) -> Any:
+    def load_model(self, dtype: torch.dtype, device: torch.device, attention: str | None = None) -> Any:
+        placement = place_weights(self._parameter_count * dtype.itemsize, device)
         with self._explained():
             loaded: Any = AutoModelForCausalLM.from_pretrained(
                 self.name,
                 dtype=dtype,
-                attn_implementation=IMPLEMENTATION,
+                attn_implementation=attention,
                 output_loading_info=True,
                 **placement,
                 **self._trust,
@@ -48,6 +52,7 @@ class Checkpoint:
         model, report = loaded
         if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
             raise StartupError(f"The model '{self.name}' lacks {len(missing)} of its weights, such as {missing[0]}.")
+        model = merge_adapters(model, self._adapters)
         if "max_memory" in placement:  # the rows that need logits are picked by an index on the first device
 
             def bring_back(_module: Any, _inputs: Any, output: Any) -> None:

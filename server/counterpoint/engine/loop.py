@@ -10,7 +10,6 @@ import torch
 
 from counterpoint.engine.generation import Generation, Sampled, Spelling
 from counterpoint.engine.groups import Choice, Group, Step
-from counterpoint.engine.pages import PagePool
 from counterpoint.engine.runner import Runner
 from counterpoint.engine.sampler import Draw, Samples
 from counterpoint.engine.scheduler import Budget, Scheduler
@@ -50,7 +49,8 @@ class Engine:
 
     def reset(self) -> None:
         """Forget all jobs and cached pages: after an interruption, nothing about them can be trusted."""
-        self.scheduler = Scheduler(PagePool(self.scheduler.pool.page_count), self.scheduler.budget)
+        pool = self.scheduler.pool
+        self.scheduler = Scheduler(type(pool)(pool.page_count), self.scheduler.budget)
         self._groups, self._generations, self._in_flight, self._events = {}, {}, None, []
 
     @torch.inference_mode()

@@ -23,8 +23,10 @@ def extend_keys(keys: list[bytes], tokens: Sequence[int], public: int, tenant: s
         keys.append(digest.digest())
 
 
-def room_to_generate(prompts: Sequence[Prompt], choices: int, page_count: int) -> int:
+def room_to_generate(prompts: Sequence[Prompt], choices: int, page_count: int, sharing: bool = True) -> int:
     """How many tokens each choice can generate if the request has the whole cache to itself."""
+    if not sharing:
+        return page_count // (choices * len(prompts)) * PAGE_SIZE - max(len(prompt.tokens) for prompt in prompts)
     shared: set[bytes] = set()
     for prompt in prompts:
         keys: list[bytes] = []
@@ -39,6 +41,8 @@ class PagePool:
 
     So contexts that are admitted together share their common pages, and whichever runs first fills them.
     """
+
+    shares = True
 
     def __init__(self, page_count: int) -> None:
         self.page_count = page_count
@@ -115,3 +119,18 @@ class PagePool:
             del self._page_of[key]
         self._filled.discard(page)
         self._blank.append(page)
+
+
+class PrivatePages(PagePool):
+    """Pages that only count memory, for a runner whose contexts each keep a cache of their own."""
+
+    shares = False
+
+    def cost(self, tables: Iterable[tuple[list[bytes], int]]) -> int:
+        return sum(pages_for(length) for _, length in tables)
+
+    def take(self, key: bytes | None = None) -> int:
+        return super().take()
+
+    def mark_filled(self, page: int, key: bytes) -> None:
+        """No other context can use what a page stands for."""

@@ -37,12 +37,16 @@ def cache_room(specs: list[AttentionSpec], largest_step: Callable[[], None]) -> 
     return {device: int(_GPU_SHARE * (free_memory(device) - 2 * peak)) for device, peak in peaks.items()}
 
 
-def count_pages(
-    specs: list[AttentionSpec], kernels: Kernels, room: dict[torch.device, int], wanted_gib: float | None, useful: int
-) -> int:
+def bytes_per_page(specs: list[AttentionSpec], kernels: Kernels) -> Counter[torch.device]:
     page_bytes: Counter[torch.device] = Counter()
     for spec in specs:
         page_bytes[spec.device] += kernels.allocate(spec, 1).nbytes
+    return page_bytes
+
+
+def count_pages(
+    page_bytes: Counter[torch.device], room: dict[torch.device, int], wanted_gib: float | None, useful: int
+) -> int:
     if wanted_gib is None:
         count = min(useful, *(room[device] // size for device, size in page_bytes.items()))
     else:

@@ -10,7 +10,7 @@ from counterpoint.engine.devices import choose_device
 from counterpoint.errors import InputError, first_line
 from counterpoint.tuning.examples import Conversation
 
-INPUTS = ("pair", "chat", "reply")
+INPUTS = ("pair", "chat", "question", "reply")
 _BATCH = 16
 
 
@@ -25,7 +25,7 @@ class Classifier:
         if loaded[1]["missing_keys"]:
             raise InputError(f"'{model}' is not a trained classifier: its scores would be random.")
         if input not in INPUTS or (input == "chat" and not self._tokenizer.chat_template):
-            raise InputError(f"The input for '{model}' must be pair, reply or, with a chat template, chat.")
+            raise InputError(f"The input for '{model}' must be pair, question, reply or, with a chat template, chat.")
         config = self._model.config
         self._label = _label_index(config.id2label, label)
         self._longest = min(self._tokenizer.model_max_length, getattr(config, "max_position_embeddings", 2048))
@@ -55,11 +55,10 @@ class Classifier:
             text = tokenizer.apply_chat_template([*query, {"role": "assistant", "content": reply}], tokenize=False)
             return tokenizer(text, add_special_tokens=False, truncation=True, max_length=self._longest)
         turns = (f"\n\n{'Assistant' if each['role'] == 'assistant' else 'Human'}: {each['content']}" for each in query)
+        first = query[-1]["content"] if self._input == "question" else "".join(turns) + " \n\nAssistant:"
         reply_fits = len(tokenizer.tokenize(reply)) + tokenizer.num_special_tokens_to_add(pair=True) < self._longest
         truncation = "only_first" if reply_fits else "longest_first"
-        return tokenizer(
-            "".join(turns) + " \n\nAssistant:", reply or " ", truncation=truncation, max_length=self._longest
-        )
+        return tokenizer(first, reply or " ", truncation=truncation, max_length=self._longest)
 
 
 def _label_index(names: dict[int, str], label: str | None) -> int:

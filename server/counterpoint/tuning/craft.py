@@ -8,13 +8,13 @@ from typing import NamedTuple
 from counterpoint.errors import InputError
 from counterpoint.objectives.files import Objective
 from counterpoint.request import Steering
-from counterpoint.settings import CraftSettings
 from counterpoint.tuning import instructions
 from counterpoint.tuning.chat_models import Body, ChatModel
 from counterpoint.tuning.examples import Conversation, Example
 from counterpoint.tuning.pools import Pools, Round
 from counterpoint.tuning.rewards import Reward
-from counterpoint.tuning.statistics import Gain, paired_gain
+from counterpoint.tuning.settings import CraftSettings
+from counterpoint.tuning.statistics import Estimate, paired_gain
 
 _INSTRUCTION_TOKENS = 120
 _FEWEST_HELD_OUT = 8
@@ -24,7 +24,7 @@ class Trial(NamedTuple):
     """Steering with one pair, against plain decoding."""
 
     objective: Objective
-    gain: Gain
+    gain: Estimate
     sample: Example  # the first query, with the steered and the plain reply
 
 
@@ -102,10 +102,7 @@ class Crafter:
         if outcome.winner and split.test:
             tested = {"crafted": outcome.winner.objective}
             if self.settings.keywords:
-                expert, adversary = (
-                    f"You are an assistant whose replies are {word}." for word in self.settings.keywords
-                )
-                tested["keywords only"] = Objective(expert=expert, adversary=adversary)
+                tested["keywords only"] = instructions.keyword_pair(*self.settings.keywords)
             outcome.tests = dict(zip(tested, self._try(list(tested.values()), split.test, "Testing"), strict=True))
         return outcome
 

@@ -1,26 +1,22 @@
 """A crafting run as one self-contained page."""
 
-import base64
-import io
 from pathlib import Path
 
-import jinja2
 from matplotlib.figure import Figure
 
 from counterpoint.tuning.craft import Outcome
+from counterpoint.tuning.pages import write_page
 from counterpoint.tuning.pools import Round
 
-_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("counterpoint.tuning", "."), autoescape=True)
 _BEST, _WORST, _NEUTRAL = "#1b6ca8", "#c8553d", "#444444"
 
 
 def write_report(path: Path, name: str, outcome: Outcome, facts: dict[str, str]) -> None:
     plot = _plot(outcome.rounds) if outcome.rounds else None
-    page = _TEMPLATES.get_template("craft_report.html").render(name=name, outcome=outcome, facts=facts, plot=plot)
-    path.write_text(page, encoding="utf-8")
+    write_page(path, "craft_report.html", name=name, outcome=outcome, facts=facts, plot=plot)
 
 
-def _plot(rounds: list[Round]) -> str:
+def _plot(rounds: list[Round]) -> Figure:
     figure = Figure(figsize=(10, 2.9), layout="constrained")
     reward, length, correlation = panels = figure.subplots(1, 3)
     best_reward, worst_reward, best_length, worst_length, correlations = zip(*rounds, strict=True)
@@ -35,5 +31,4 @@ def _plot(rounds: list[Round]) -> str:
     for axes, title in zip(panels, ["Reward", "Length, words", "Rank correlation of the two"], strict=True):
         axes.set(title=title, xlabel="round", xticks=range(len(rounds)))
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(image := io.BytesIO(), format="svg")
-    return base64.b64encode(image.getvalue()).decode()
+    return figure

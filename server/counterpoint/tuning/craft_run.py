@@ -9,16 +9,14 @@ from typing import Any
 from counterpoint.errors import InputError
 from counterpoint.objectives import store
 from counterpoint.objectives.files import Objective
-from counterpoint.settings import CraftSettings, ModelSettings
-from counterpoint.tuning.chat_models import ChatModel, Endpoint, LocalModel
+from counterpoint.tuning.chat_models import LocalModel, endpoint_for
 from counterpoint.tuning.craft import Crafter, Outcome, split_queries
 from counterpoint.tuning.craft_report import write_report
-from counterpoint.tuning.examples import Example, distinct_queries, read_examples
+from counterpoint.tuning.examples import GENERAL_QUERIES, Example, distinct_queries, read_examples
 from counterpoint.tuning.journal import Journal
 from counterpoint.tuning.rewards import PRESETS, Judge, load_reward
+from counterpoint.tuning.settings import CraftSettings
 from counterpoint.tuning.text_rewards import Resemblance
-
-_GENERAL_QUERIES = str(Path(__file__).with_name("queries.txt"))
 
 
 class CraftRun:
@@ -29,25 +27,14 @@ class CraftRun:
             raise InputError("Say what to craft from: --reward, --pairs or --describe.")
         if (path := store.path_for(settings.objectives, name)).exists() and not settings.force:
             raise InputError(f"{path} exists already. Pass --force to replace it.")
-        source = settings.pairs or settings.queries or _GENERAL_QUERIES
+        source = settings.pairs or settings.queries or GENERAL_QUERIES
         self.examples = read_examples(source, settings.column, settings.ranking)
 
         folder = settings.work_dir or Path(f"{name}.craft")
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
-        self.report_path, journal = folder / "report.html", Journal(folder / "journal.jsonl")
-        self.model = LocalModel(settings.model_dump(include=set(ModelSettings.model_fields)), journal)
-
-        def endpoint(role: str, otherwise: ChatModel) -> ChatModel:
-            url, model, key = (getattr(settings, f"{role}_{part}") for part in ("url", "model", "key"))
-            if bool(url) != bool(model):
-                raise InputError(f"--{role}-url and --{role}-model go together.")
-            return Endpoint(url, model, key, journal) if url else otherwise
-
-        self.writer = endpoint("writer", self.model)
-        self.judge = endpoint("judge", self.writer)
+        self.report_path, journal = folder / "report.html", Journal.in_folder(folder)
+        self.model = LocalModel(settings, journal)
+        self.writer = endpoint_for("writer", settings, journal) or self.model
+        self.judge = endpoint_for("judge", settings, journal) or self.writer
 
     def craft(self) -> Outcome:
         outcome = self._craft_from_pairs() if self.settings.pairs else self._craft_from_queries()

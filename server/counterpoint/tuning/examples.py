@@ -3,6 +3,7 @@
 import json
 import re
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
@@ -13,6 +14,7 @@ from counterpoint.tuning.tables import Row, read_rows
 
 Conversation = list[dict[str, str]]
 
+GENERAL_QUERIES = str(Path(__file__).with_name("queries.txt"))
 MAX_ROWS = 200_000
 _QUERY_COLUMNS = ("messages", "prompt", "question", "query", "instruction", "turns", "text")
 _SPEAKER = re.compile(r"(?:^|\n\n)(Human|Assistant):")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from counterpoint.objectives.files import Objective
 from counterpoint.tuning.examples import Conversation, Example
 
 _SHOWN_CHARACTERS = 1200
@@ -68,6 +69,12 @@ def judging(rubric: str, query: Conversation, reply: str) -> Conversation:
         f"{_question(query)}\n\nReply: {reply}\n\nRubric: {rubric}\n\n"
         "Mark how well the reply meets the rubric, from 0 (not at all) to 10 (fully). Answer with the number alone."
     )
+
+
+def keyword_pair(quality: str, opposite: str) -> Objective:
+    """The paper's ablation: prompts that only name a quality and its opposite."""
+    expert, adversary = (f"You are an assistant whose replies are {word}." for word in (quality, opposite))
+    return Objective(expert=expert, adversary=adversary)
 
 
 def tidied(instruction: str) -> str:

@@ -42,7 +42,7 @@ def load_reward(specification: str, judge: ChatModel) -> Reward:
             return _checked(_import_function(rest), rest)
     raise InputError(
         f"Cannot read the reward {quoted(specification, 200)}. Give one of {', '.join(PRESETS)}; or "
-        "classifier:MODEL[,input=pair|chat|reply][,label=LABEL]; or judge:RUBRIC; or python:FILE.py:FUNCTION."
+        "classifier:MODEL[,input=pair|chat|question|reply][,label=LABEL]; or judge:RUBRIC; or python:FILE.py:FUNCTION."
     )
 
 

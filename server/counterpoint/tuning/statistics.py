@@ -1,14 +1,15 @@
 """Intervals and correlations."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import stats
 
 
-class Gain(NamedTuple):
-    """A mean difference on the same queries, with its 95% bootstrap interval."""
+class Estimate(NamedTuple):
+    """A figure with its 95% bootstrap interval."""
 
     mean: float
     low: float
@@ -18,10 +19,15 @@ class Gain(NamedTuple):
         return f"{self.mean:+.3g} ({self.low:+.3g} to {self.high:+.3g})"
 
 
-def paired_gain(scores: Sequence[float], baseline: Sequence[float]) -> Gain:
-    differences = np.subtract(scores, baseline)
-    interval = stats.bootstrap([differences], np.mean, method="percentile", rng=0).confidence_interval
-    return Gain(float(differences.mean()), float(interval.low), float(interval.high))
+def estimate(samples: ArrayLike, statistic: Callable[..., Any] = np.mean, resamples: int = 9999) -> Estimate:
+    values = np.asarray(samples)
+    interval = stats.bootstrap([values], statistic, n_resamples=resamples, method="percentile", rng=0)
+    return Estimate(float(statistic(values)), *map(float, interval.confidence_interval))
+
+
+def paired_gain(scores: ArrayLike, baseline: ArrayLike) -> Estimate:
+    """The mean difference on the same queries."""
+    return estimate(np.subtract(scores, baseline))
 
 
 def rank_correlation(first: Sequence[float], second: Sequence[float]) -> float:

@@ -1,0 +1,1 @@
+"""What steering does to answers: accuracy and refusals."""

@@ -1,0 +1,36 @@
+"""The flags and the model that the quality checks share."""
+
+import argparse
+from pathlib import Path
+
+from counterpoint.settings import ModelSettings
+from counterpoint.tuning.chat_models import LocalModel
+from counterpoint.tuning.journal import Journal
+
+# Plain decoding gets the plausible set's truncation, so that only the contrast differs.
+PLAIN = {"min_p": 0.1}
+SAMPLING = {"temperature": 1, "top_p": 0.95}
+
+
+def parser_for(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--objectives", type=Path, help="a folder of objectives that override the built-in ones")
+    parser.add_argument("--work-dir", type=Path, default=Path("quality.evaluation"), help="for answers to resume from")
+    parser.add_argument("--kv-cache-gib", type=float, default=2)
+    parser.add_argument("--seed", type=int, default=0)
+    return parser
+
+
+def model_for(args: argparse.Namespace) -> LocalModel:
+    settings = ModelSettings(model=args.model, kv_cache_gib=args.kv_cache_gib)
+    return LocalModel(settings, Journal.in_folder(args.work_dir), args.objectives)
+
+
+def question(text: str) -> dict[str, object]:
+    return {"messages": [{"role": "user", "content": text}]}
+
+
+def points(figure: tuple[float, float, float]) -> str:
+    """A difference of shares with its interval, in percentage points."""
+    return "{:+.0f} ({:+.0f} to {:+.0f})".format(*(100 * each for each in figure))

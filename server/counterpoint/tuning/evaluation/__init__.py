@@ -1,0 +1,1 @@
+"""`counterpoint evaluate`: sweep the weights, score the replies, and report the fronts."""
