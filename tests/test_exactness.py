@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from counterpoint import LLM, Request
-from counterpoint.engine.pages import PagePool
 from counterpoint.engine.scheduler import Scheduler
 from tests.models import FAMILIES, GPT2, SMOL
 from tests.oracle import Oracle
@@ -68,7 +67,7 @@ def pair(request, tiny_model):
 
 
 def empty_cache(llm, pages=None, **budget):
-    pool = PagePool(pages or llm.frontend.info.page_count)
+    pool = type(llm.engine.scheduler.pool)(pages or llm.frontend.info.page_count)
     llm.engine.scheduler = Scheduler(pool, dataclasses.replace(llm.engine.scheduler.budget, **budget))
     return llm.engine.scheduler.totals
 

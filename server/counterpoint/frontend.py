@@ -65,6 +65,7 @@ class Frontend:
         if request.objectives:  # its prompts are client text too
             prompts = [prompt._replace(public=0) for prompt in prompts]
         is_chat = request.prompt is None
+        grammar, calls = constraints_of(request, tools, self.contexts.call_format, self.contexts.vocabulary)
         return Job(
             id=uuid.uuid4().hex,
             prompts=prompts,
@@ -78,7 +79,9 @@ class Frontend:
             drop_first_space=is_chat and self.contexts.drops_first_space,
             notice=notice,
             tenant=tenant,
-            **constraints_of(request, tools, self.contexts.call_format, self.contexts.vocabulary)._asdict(),
+            grammar=grammar,
+            calls=calls,
+            thoughts=self.contexts.thought_syntax(tokens, grammar is not None) if is_chat else None,
         )
 
     def _tools(self, request: Request) -> tuple[list[Function], str | None]:

@@ -52,6 +52,12 @@ class CallSyntax(NamedTuple):
     grammar: str | None = None  # takes over for each call's JSON object
 
 
+class ThoughtSyntax(NamedTuple):
+    opening: str
+    closing: str
+    begun: bool  # the prompt ends with the opening
+
+
 @dataclass(frozen=True)
 class Job:
     """A request, checked and tokenized."""
@@ -68,6 +74,7 @@ class Job:
     drop_first_space: bool = False
     grammar: str | None = None
     calls: CallSyntax | None = None
+    thoughts: ThoughtSyntax | None = None
     notice: str | None = None  # something that the client should know was not done
     tenant: str = ""  # pages that hold client text are shared only within a tenant
 
@@ -102,6 +109,8 @@ class Delta(NamedTuple):
     tokens: list[Token]
     finish_reason: FinishReason | None
     calls: tuple[Call, ...] = ()  # they come whole, with the last delta
+    reasoning: str = ""
+    thinking: bool = False  # the token belongs to the thought
 
 
 class Failure(NamedTuple):

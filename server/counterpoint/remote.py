@@ -33,7 +33,8 @@ class RemoteServer:
     def model_name(self) -> str:
         return str(self.call("GET", "/v1/models")["data"][0]["id"])
 
-    def stream_chat(self, body: dict[str, Any]) -> Iterator[str]:
+    def stream_chat(self, body: dict[str, Any]) -> Iterator[tuple[str, str]]:
+        """Pieces of the thought and of the answer."""
         with self._open("POST", "/v1/chat/completions", {**body, "stream": True}) as response:
             # Not iter_lines, which also breaks at the Unicode separators that a reply may hold.
             unfinished = b""
@@ -44,7 +45,8 @@ class RemoteServer:
                 ):
                     if "error" in chunk:
                         raise EngineError(chunk["error"]["message"])
-                    yield chunk["choices"][0]["delta"].get("content") or ""
+                    delta = chunk["choices"][0]["delta"]
+                    yield delta.get("reasoning") or "", delta.get("content") or ""
 
     @contextlib.contextmanager
     def _open(

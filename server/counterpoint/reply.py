@@ -12,6 +12,7 @@ class Completion:
     tokens: list[Token] = field(default_factory=list, repr=False)  # those in the text: no EOS, no stop string
     finish_reason: FinishReason | None = None
     calls: tuple[Call, ...] = ()
+    reasoning: str = ""
 
 
 @dataclass
@@ -21,6 +22,7 @@ class Reply:
     prompt_tokens: int
     notice: str | None = None
     completion_tokens: int = 0
+    reasoning_tokens: int = 0
 
     @classmethod
     def begin(cls, job: Job) -> "Reply":
@@ -32,9 +34,11 @@ class Reply:
     def add(self, delta: Delta) -> None:
         choice = self.choices[delta.choice]
         choice.text += delta.text
+        choice.reasoning += delta.reasoning
         choice.tokens += delta.tokens
         choice.finish_reason, choice.calls = delta.finish_reason, delta.calls
         self.completion_tokens += 1
+        self.reasoning_tokens += delta.thinking
 
     @property
     def finished(self) -> bool:

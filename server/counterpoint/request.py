@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from counterpoint.errors import RequestError, quoted
 from counterpoint.job import MAX_CONTEXTS, Rule
@@ -12,6 +12,9 @@ MAX_MESSAGES = 2048
 MAX_TOOLS = 128
 _MAX_ENTRIES = 1024
 MAX_FIELDS = 128
+_MAX_VARIABLES = 16
+_OWN_VARIABLES = {"messages", "conversations", "tools", "documents", "opening", "chat_template"}
+_OWN_VARIABLES |= {"add_generation_prompt", "continue_final_message", "return_assistant_tokens_mask", "self"}
 
 Placement = Literal["head", "tail"]
 
@@ -70,6 +73,7 @@ class Message(OpenModel):
     name: str | None = None
     tool_calls: list[ToolCall] = Field([], max_length=MAX_TOOLS, fail_fast=True)
     tool_call_id: str | None = None
+    reasoning_content: str | None = Field(None, validation_alias=AliasChoices("reasoning_content", "reasoning"))
 
     @model_validator(mode="after")
     def _require_content(self) -> "Message":
@@ -168,11 +172,26 @@ class Options(Model):
 Messages = Annotated[list[Message], Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)]
 
 
+def _check_variables(variables: Any) -> Any:
+    if not isinstance(variables, dict) or len(variables) > _MAX_VARIABLES:
+        raise ValueError(f"expected an object of at most {_MAX_VARIABLES} fields")
+    for name, value in variables.items():
+        if name in _OWN_VARIABLES or name.endswith(("_token", "_tokens")) or not name.isidentifier():
+            raise ValueError(f"{quoted(name)} cannot be set")
+        if not isinstance(value, bool | int | float | str | None) or len(str(value)) > 4096:
+            raise ValueError(f"{quoted(name)} must be true, false, a number or a text of up to 4096 characters")
+    return variables
+
+
+TemplateVariables = Annotated[dict[str, Any], BeforeValidator(_check_variables)]
+
+
 class Request(Options, ToolOptions):
     """A conversation to answer, or a text to continue."""
 
     messages: Messages = []
     prompt: str | None = None
+    chat_template_kwargs: TemplateVariables = {}
     top_logprobs: int = Field(0, ge=0, le=20)
 
     @model_validator(mode="after")

@@ -10,7 +10,7 @@ from counterpoint.api.presenter import Json, token_logprobs
 from counterpoint.errors import RequestError
 from counterpoint.job import Delta
 from counterpoint.reply import Completion
-from counterpoint.request import Messages, ToolOptions
+from counterpoint.request import Messages, TemplateVariables, ToolOptions
 
 
 class ChatBody(GenerationBody, ToolOptions):
@@ -18,13 +18,15 @@ class ChatBody(GenerationBody, ToolOptions):
 
     messages: Messages
     max_completion_tokens: int | None = Field(None, ge=1)
+    chat_template_kwargs: TemplateVariables = Field({})
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
 
     def _own_fields(self) -> dict[str, Any]:
         if self.top_logprobs and not self.logprobs:
             raise RequestError("'top_logprobs' needs \"logprobs\": true.", "top_logprobs")
-        same = {name: getattr(self, name) for name in ("messages", "top_logprobs", *ToolOptions.model_fields)}
+        names = ("messages", "chat_template_kwargs", "top_logprobs", *ToolOptions.model_fields)
+        same = {name: getattr(self, name) for name in names}
         return same | {"max_tokens": self.max_completion_tokens or self.max_tokens}
 
 
@@ -40,12 +42,14 @@ class ChatPresenter(ChoicesPresenter):
     def _choice(self, index: int, part: Completion | Delta) -> Json:
         logprobs = {"content": token_logprobs(part.tokens), "refusal": None} if self.body.logprobs else None
         calls: list[Json] = [{"id": call.id, "type": "function", "function": call.function()} for call in part.calls]
+        # Clients are split between DeepSeek's name for it and vLLM's.
+        thought = dict.fromkeys(["reasoning_content", "reasoning"], part.reasoning) if part.reasoning else {}
         if isinstance(part, Delta):
-            delta: Json = {"content": part.text} if part.text else {}
+            delta: Json = thought | ({"content": part.text} if part.text else {})
             if calls:
                 delta["tool_calls"] = [{"index": position, **call} for position, call in enumerate(calls)]
             return {"delta": delta, "logprobs": logprobs}
-        message: Json = {"role": "assistant", "content": part.text, "refusal": None}
+        message: Json = {"role": "assistant", "content": part.text, "refusal": None, **thought}
         if calls:
             message |= {"content": part.text or None, "tool_calls": calls}
         return {"message": message, "logprobs": logprobs}

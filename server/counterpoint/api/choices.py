@@ -60,4 +60,7 @@ class ChoicesPresenter(Presenter):
 
     def _usage(self) -> Json:
         prompt, completion = self.reply.prompt_tokens, self.reply.completion_tokens
-        return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+        usage: Json = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+        if self.job.thoughts:
+            usage["completion_tokens_details"] = {"reasoning_tokens": self.reply.reasoning_tokens}
+        return usage

@@ -19,21 +19,29 @@ class ResponsesPresenter(Presenter):
             "input_tokens": reply.prompt_tokens,
             "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
             "output_tokens": reply.completion_tokens,
-            "output_tokens_details": {"reasoning_tokens": 0},
+            "output_tokens_details": {"reasoning_tokens": reply.reasoning_tokens},
             "total_tokens": reply.prompt_tokens + reply.completion_tokens,
         }
         details = {"reason": "max_output_tokens"} if cut_short else None
-        output = [self._message()] * self._has_message() + self._calls()
+        output = [self._reasoning()] * self._has_reasoning() + [self._message()] * self._has_message() + self._calls()
         return self._response(self._status()) | {"output": output, "usage": usage, "incomplete_details": details}
 
     def opening(self) -> Iterator[bytes]:
         self._sequence, self._message_opened = itertools.count(), False
+        self._reasoning_opened = self._reasoning_closed = False
         self._unsent: list[Token] = []
         for kind in ("created", "in_progress"):
             yield self._event(kind, response=self._response("in_progress"))
 
     def update(self, delta: Delta) -> Iterator[bytes]:
         self._unsent += delta.tokens
+        if delta.reasoning:
+            if not self._reasoning_opened:
+                self._reasoning_opened = True
+                empty = self._reasoning() | {"status": "in_progress", "content": []}
+                yield self._event("output_item.added", output_index=0, item=empty)
+                yield self._thought_event("content_part.added", part={"type": "reasoning_text", "text": ""})
+            yield self._thought_event("reasoning_text.delta", delta=delta.reasoning)
         if delta.text:
             yield from self._open_message()
             tokens, self._unsent = self._unsent, []
@@ -41,7 +49,8 @@ class ResponsesPresenter(Presenter):
 
     def closing(self) -> Iterator[bytes]:
         response = self.whole()
-        for index, item in enumerate(response["output"]):
+        yield from self._close_reasoning()
+        for index, item in list(enumerate(response["output"]))[self._has_reasoning() :]:
             if item["type"] == "message":
                 (part,) = item["content"]
                 yield from self._open_message()
@@ -68,11 +77,19 @@ class ResponsesPresenter(Presenter):
             + self._event("failed", response=self._response("failed") | {"error": cause})
         )
 
+    def _close_reasoning(self) -> Iterator[bytes]:
+        if self._reasoning_opened and not self._reasoning_closed:
+            self._reasoning_closed, item = True, self._reasoning()
+            yield self._thought_event("reasoning_text.done", text=item["content"][0]["text"])
+            yield self._thought_event("content_part.done", part=item["content"][0])
+            yield self._event("output_item.done", output_index=0, item=item)
+
     def _open_message(self) -> Iterator[bytes]:
+        yield from self._close_reasoning()
         if not self._message_opened:
             self._message_opened = True
             empty = self._message() | {"status": "in_progress", "content": []}
-            yield self._event("output_item.added", output_index=0, item=empty)
+            yield self._event("output_item.added", output_index=int(self._has_reasoning()), item=empty)
             yield self._text_event("content_part.added", part=self._part("", []))
 
     def _event(self, kind: str, **fields: Any) -> bytes:
@@ -80,7 +97,24 @@ class ResponsesPresenter(Presenter):
         return f"event: response.{kind}\n".encode() + frame(payload)
 
     def _text_event(self, kind: str, **fields: Any) -> bytes:
-        return self._event(kind, item_id=f"msg_{self.job.id}", output_index=0, content_index=0, **fields)
+        index = int(self._has_reasoning())
+        return self._event(kind, item_id=f"msg_{self.job.id}", output_index=index, content_index=0, **fields)
+
+    def _thought_event(self, kind: str, **fields: Any) -> bytes:
+        return self._event(kind, item_id=f"rs_{self.job.id}", output_index=0, content_index=0, **fields)
+
+    def _has_reasoning(self) -> bool:
+        return bool(self.reply.choices[0].reasoning)
+
+    def _reasoning(self) -> Json:
+        content = [{"type": "reasoning_text", "text": self.reply.choices[0].reasoning}]
+        return {
+            "id": f"rs_{self.job.id}",
+            "type": "reasoning",
+            "status": "completed",
+            "summary": [],
+            "content": content,
+        }
 
     def _status(self) -> str:
         return "incomplete" if self.reply.choices[0].finish_reason == "length" else "completed"

@@ -6,13 +6,14 @@ from pydantic import Field, TypeAdapter, field_validator
 
 from counterpoint.api.body import GenerationBody
 from counterpoint.errors import RequestError, quoted
-from counterpoint.request import MAX_MESSAGES, MAX_TOOLS, Messages, ToolOptions
+from counterpoint.request import MAX_MESSAGES, MAX_TOOLS, Messages, TemplateVariables, ToolOptions
 
 _MESSAGES: TypeAdapter[Messages] = TypeAdapter(Messages)
 
 
 class ResponsesBody(GenerationBody):
     input: list[dict[str, Any]] = Field(max_length=MAX_MESSAGES, fail_fast=True)
+    chat_template_kwargs: TemplateVariables = Field({})
     instructions: str | None = None
     max_output_tokens: int | None = Field(None, ge=1)
     text: dict[str, Any] = Field({})
@@ -46,7 +47,8 @@ class ResponsesBody(GenerationBody):
             }
         )
         limits = {"max_tokens": self.max_output_tokens or self.max_tokens, "top_logprobs": self.top_logprobs}
-        return {"messages": _MESSAGES.validate_python(self._messages()), **dict(tools), **limits}
+        messages = _MESSAGES.validate_python(self._messages())
+        return {"messages": messages, "chat_template_kwargs": self.chat_template_kwargs, **dict(tools), **limits}
 
     def _messages(self) -> list[dict[str, Any]]:
         messages: list[dict[str, Any]] = [{"role": "system", "content": self.instructions}] if self.instructions else []
@@ -62,6 +64,8 @@ class ResponsesBody(GenerationBody):
                     messages.append(
                         {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
                     )
+                case "reasoning":  # clients send back what they were given; templates mostly drop earlier thoughts
+                    pass
                 case kind:
                     raise RequestError(
                         f"Input items of type {quoted(kind)} are not supported. This server stores nothing: "

@@ -27,7 +27,7 @@ _HELP = """\
 class Conversation:
     def __init__(self, server: "RemoteServer", system: str | None, max_tokens: int | None) -> None:
         self.server, self.max_tokens = server, max_tokens
-        self.model = server.call("GET", "/v1/models")["data"][0]["id"]
+        self.model = server.model_name()
         self.opening = [{"role": "system", "content": system}] if system else []
         self.history: list[dict[str, str]] = []
         self.preference: dict[str, float] | None = None
@@ -59,11 +59,12 @@ class Conversation:
 
     def answer(self, messages: list[dict[str, str]]) -> None:
         body: dict[str, Any] = {"model": self.model, "preference": self.preference, "max_tokens": self.max_tokens}
-        text = ""
+        text, has_thought = "", False
         with contextlib.suppress(KeyboardInterrupt):
-            for piece in self.server.stream_chat({**body, "messages": self.opening + messages}):
-                click.echo(printable(piece), nl=False)
-                text += piece
+            for thought, piece in self.server.stream_chat({**body, "messages": self.opening + messages}):
+                gap = "\n\n" if has_thought and piece and not text else ""
+                click.echo(click.style(printable(thought), dim=True) * bool(thought) + gap + printable(piece), nl=False)
+                text, has_thought = text + piece, has_thought or bool(thought)
         click.echo("\n")
         self.history = [*messages, {"role": "assistant", "content": text}]
 

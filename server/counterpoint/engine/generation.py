@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from counterpoint.errors import EngineError
 from counterpoint.job import Delta, FinishReason, Job, Token
 from counterpoint.text.stream import TextStream
+from counterpoint.text.thoughts import Piece, ThoughtReader
 from counterpoint.text.tools import CallReader
 
 
@@ -39,11 +40,16 @@ class Generation:
         self._vocabulary = vocabulary
         self._text = TextStream(job.stops, job.drop_first_space)
         self._calls = CallReader(job.calls) if job.calls else None
+        self._thoughts = ThoughtReader(job.thoughts) if job.thoughts else None
         self._matcher: Any = None
+
+    @property
+    def _thinking(self) -> bool:
+        return self._thoughts is not None and self._thoughts.thinking
 
     def allowed_tokens(self) -> bytes | None:
         """One byte a token, zero where the grammar forbids it; None when no grammar is in force."""
-        if self.job.grammar and self._matcher is None:
+        if self.job.grammar and self._matcher is None and not self._thinking:
             self._matcher = self._vocabulary.matcher(self.job.grammar)
         if self._matcher is None:
             return None
@@ -59,9 +65,11 @@ class Generation:
         self.counts[token_id] += 1
 
         ended = token_id in self._vocabulary.eos_ids and not job.ignore_eos
-        if not ended:
-            token = self._describe(sampled)
-            self._text.push(token, b"" if token_id in self._vocabulary.silent else token.spelling)
+        was_thinking = self._thinking
+        reasoning = "" if ended else self._read(self._describe(sampled))
+        thinking = was_thinking or self._thinking
+        if self._thoughts and (ended or self._length == job.max_tokens):
+            reasoning += self._route(*self._thoughts.finish())
         reason: FinishReason | None = None
         if ended or self._text.stopped:
             reason = "stop"
@@ -69,8 +77,19 @@ class Generation:
             reason = "length"
         if self._matcher is not None and token_id not in self._vocabulary.eos_ids:
             self._matcher.consume_token(token_id)
-        delta = Delta(job.id, self.index, *self._text.take(final=reason is not None), reason)
+        delta = Delta(job.id, self.index, *self._text.take(final=reason is not None), reason, (), reasoning, thinking)
         return delta if self._calls is None else self._read_calls(self._calls, delta)
+
+    def _read(self, token: Token) -> str:
+        shown = b"" if token.id in self._vocabulary.silent else token.spelling
+        return self._route(*self._thoughts.push(token, shown)) if self._thoughts else self._route("", [(token, shown)])
+
+    def _route(self, reasoning: str, answer: list[Piece]) -> str:
+        """Stop strings and tool calls see the answer only."""
+        for piece in answer:
+            if not self._text.stopped:
+                self._text.push(*piece)
+        return reasoning
 
     def _read_calls(self, reader: CallReader, delta: Delta) -> Delta:
         text = reader.push(delta.text)

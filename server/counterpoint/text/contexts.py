@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from counterpoint.errors import RequestError
-from counterpoint.job import Prompt
+from counterpoint.job import Prompt, ThoughtSyntax
 from counterpoint.request import Function, Message, Placement, Request, require_text
 from counterpoint.text.template import ChatTemplate, Turn, common_length, paragraphs, turn
+from counterpoint.text.thoughts import learn_markers
 from counterpoint.text.tokenizer import Encoder, TokenizerSpec, Vocabulary
 from counterpoint.text.tools import learn_call_format
 
@@ -19,6 +20,7 @@ class Conversation(NamedTuple):
     turns: list[Turn]
     tools: list[dict[str, Any]] | None = None
     text: str | None = None
+    variables: dict[str, Any] | None = None
 
 
 class ContextBuilder:
@@ -33,6 +35,8 @@ class ContextBuilder:
             each for each in self.encoder.encode(self.template.written_call()) if each not in self.vocabulary.silent
         ]
         self.call_format = learn_call_format(b"".join(map(self.vocabulary.spell, spoken)).decode(errors="ignore"))
+        added = [token.content for token in self.vocabulary.added.values()]
+        self._thought_markers = learn_markers(spec.chat_template or "", added)
         self.longest_token = max(map(len, tokenizer.get_vocab()))
         # A transcript's reply, and any reply in a SentencePiece vocabulary, opens with a space that is not text.
         spaced = tokenizer.encode("a b", add_special_tokens=False).ids[-1:]
@@ -41,11 +45,22 @@ class ContextBuilder:
     def conversation(self, request: Request, tools: list[Function]) -> Conversation:
         described = [{"type": "function", "function": tool.model_dump(exclude={"strict"})} for tool in tools]
         turns = list(map(self._turn, request.messages))
-        return Conversation(self.encoder.shield(turns), self.encoder.shield(described), request.prompt)
+        turns, described, variables = self.encoder.shield([turns, described, request.chat_template_kwargs])
+        return Conversation(turns, described, request.prompt, variables)
+
+    def thought_syntax(self, tokens: list[int], constrained: bool) -> ThoughtSyntax | None:
+        """How the reply to these tokens would think. A grammar leaves no room for a thought that has not begun."""
+        if self._thought_markers is None:
+            return None
+        opening, closing = self._thought_markers
+        ending = b"".join(map(self.vocabulary.spell, tokens[-len(closing) - 4 :])).rstrip()
+        begun = ending.endswith(opening.encode())
+        over = ending.endswith(closing.encode()) or (constrained and not begun)
+        return None if over else ThoughtSyntax(opening, closing, begun)
 
     def _turn(self, message: Message) -> Turn:
         result = turn("system" if message.role == "developer" else message.role, message.content)
-        result |= message.model_dump(include={"name", "tool_call_id"}, exclude_none=True)
+        result |= message.model_dump(include={"name", "tool_call_id", "reasoning_content"}, exclude_none=True)
         calls = [
             {"name": call.function.name, "arguments": _parsed(call.function.arguments)} for call in message.tool_calls
         ]
@@ -59,7 +74,7 @@ class ContextBuilder:
         return result
 
     def render(self, conversation: Conversation, objective_prompt: str = "", placement: Placement = "head") -> str:
-        turns, tools, text = conversation
+        turns, tools, text, variables = conversation
         prompt: str = self.encoder.shield(objective_prompt)
         if text is not None:
             if placement == "tail":
@@ -67,12 +82,14 @@ class ContextBuilder:
             opening = self.template.opening
             return opening + (prompt and prompt + "\n\n") + text.removeprefix(opening)
         if placement == "head":
-            return self.template.render(self.template.arrange(turns, prompt), tools)
+            return self.template.render(self.template.arrange(turns, prompt), tools, variables)
         last = max((index for index, each in enumerate(turns) if each["role"] == "user"), default=None)
         if last is None:
             raise RequestError("The 'tail' placement needs a user message.", "steering.placement")
         extended = turns[last] | {"content": paragraphs(turns[last]["content"], prompt)}
-        return self.template.render(self.template.arrange([*turns[:last], extended, *turns[last + 1 :]]), tools)
+        return self.template.render(
+            self.template.arrange([*turns[:last], extended, *turns[last + 1 :]]), tools, variables
+        )
 
     def tokenize(self, text: str) -> list[int]:
         require_text(text)

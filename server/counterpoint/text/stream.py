@@ -3,8 +3,16 @@
 import codecs
 from collections import deque
 from collections.abc import Sequence
+from typing import AnyStr
 
 from counterpoint.job import Token
+
+
+def start_of_partial(text: AnyStr, markers: Sequence[AnyStr]) -> int:
+    """Where an ending of `text` begins that may yet grow into one of the markers; its length if none may."""
+    nearest = max(0, len(text) - max(map(len, markers), default=0))
+    starts = (start for start in range(nearest, len(text)) for each in markers if each.startswith(text[start:]))
+    return next(starts, len(text))
 
 
 class TextStream:
@@ -29,15 +37,10 @@ class TextStream:
 
     def take(self, final: bool) -> tuple[str, list[Token]]:
         """The text that can no longer turn out to start a stop string, and the tokens that begin in it."""
-        safe = len(self._held) if final else self._first_possible_stop()
+        safe = len(self._held) if final else start_of_partial(self._held, self._stops)
         text, self._held = self._held[:safe], self._held[safe:]
         self._released += safe
         tokens = []
         while self._tokens and (self._tokens[0][0] < self._released or (final and not self.stopped)):
             tokens.append(self._tokens.popleft()[1])
         return text, tokens
-
-    def _first_possible_stop(self) -> int:
-        held = self._held
-        starts = (start for start in range(len(held)) for stop in self._stops if stop.startswith(held[start:]))
-        return next(starts, len(held))

@@ -46,12 +46,13 @@ class ChatTemplate:
         self._takes_system = self._shows_probe([probe, user])
         self._takes_later_system = self._shows_probe([turn("system", "."), user, reply, probe, user])
 
-    def render(self, turns: list[Turn], tools: list[Any] | None = None) -> str:
+    def render(self, turns: list[Turn], tools: list[Any] | None = None, variables: Turn | None = None) -> str:
+        variables = (variables or {}) | self._variables
         try:
             rendered = render_jinja_template(
-                [turns], tools or None, chat_template=self._source, add_generation_prompt=True, **self._variables
+                [turns], tools or None, chat_template=self._source, add_generation_prompt=True, **variables
             )
-        except (TemplateError, TypeError, ValueError) as error:
+        except (TemplateError, TypeError, ValueError, ArithmeticError) as error:
             message = f"The model's chat template refuses these messages: {first_line(error)}"
             raise RequestError(message, "messages") from None
         return rendered[0][0]

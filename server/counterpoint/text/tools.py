@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from counterpoint.job import Call, CallSyntax
+from counterpoint.text.stream import start_of_partial
 
 PROBE_NAME = "probe_function"
 PROBE_ARGUMENTS = {"probe_argument": 1}
@@ -55,8 +56,7 @@ class CallReader:
             return ""
         held, trigger = self._held, self.syntax.trigger
         self._calling = trigger in held
-        partial = (start for start in range(len(held) + 1) if trigger.startswith(held[start:]))
-        safe = len(held[: held.index(trigger) if self._calling else next(partial)].rstrip())
+        safe = len(held[: held.index(trigger) if self._calling else start_of_partial(held, [trigger])].rstrip())
         self._held = held[safe:]
         return held[:safe]
 
