@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --constraint constraints.txt
 
-.PHONY: serve test test-clients soak lint bench bench-gpu
+.PHONY: serve test test-clients test-deploy test-playground soak lint bench bench-gpu
 
 serve: .venv/.serve
 	@exec $(BIN)/counterpoint serve $(ARGS)
@@ -12,6 +12,14 @@ test: .venv/.dev
 
 test-clients: .venv/.dev .venv/clients/.installed examples/clients/node_modules
 	$(BIN)/pytest tests/integration/test_clients.py $(ARGS)
+
+# Needs Debian's prometheus, nginx and bubblewrap, with npm and micromamba for the rest.
+test-deploy: .venv/.dev .venv/tools/.installed
+	PATH="$$PWD/.venv/tools/bin:$$PATH:/usr/sbin" $(BIN)/pytest tests/integration/deploy $(ARGS)
+
+# Needs chromium.
+test-playground: .venv/.dev
+	$(BIN)/pytest tests/integration/test_playground.py $(ARGS)
 
 soak: .venv/.dev
 	$(BIN)/python -m bench.soak $(ARGS)
@@ -48,4 +56,10 @@ $(BIN)/pip:
 
 examples/clients/node_modules: examples/clients/package.json
 	npm install --prefix $(@D) --no-package-lock --no-audit --no-fund
+	@touch $@
+
+.venv/tools/.installed: | $(BIN)/pip
+	micromamba create --yes --quiet --prefix "$$PWD/$(@D)" --channel conda-forge \
+		kubernetes-helm kubernetes-server=1.34 kubernetes-client=1.34 etcd docker-compose
+	npm install --global --prefix $(@D) --no-audit --no-fund dockerfile-utils@0.16.3
 	@touch $@

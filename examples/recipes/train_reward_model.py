@@ -16,9 +16,10 @@ from trl import RewardConfig, RewardTrainer
 
 from counterpoint.tuning.examples import read_examples
 
-TRANSCRIPT = (
-    "{{ cls_token or '' }}{% for each in messages %}{{ each.role }}: {{ each.content }}"
-    "{{ sep_token or eos_token }}{% endfor %}"
+# For a base model with no chat template. A small encoder learns faster from the last exchange alone.
+LAST_EXCHANGE = (
+    "{{ cls_token or '' }}{{ messages[-2].content[-300:] }}{{ sep_token or eos_token }}"
+    "{{ messages[-1].content[:700] }}{{ sep_token or eos_token }}"
 )
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -27,13 +28,13 @@ parser.add_argument("pairs", nargs="+", help="files or hub data sets")
 parser.add_argument("--base", default="sentence-transformers/all-MiniLM-L6-v2")
 parser.add_argument("--ranking", default="better", choices=["better", "safer"])
 parser.add_argument("--epochs", type=float, default=2)
-parser.add_argument("--learning-rate", type=float, default=1e-4)
+parser.add_argument("--learning-rate", type=float, default=5e-5)
 parser.add_argument("--max-length", type=int, default=256)
 parser.add_argument("--bf16", action="store_true", help="faster on GPUs, and on CPUs with AVX-512 BF16")
 args = parser.parse_args()
 
 tokenizer = AutoTokenizer.from_pretrained(args.base)
-tokenizer.chat_template = tokenizer.chat_template or TRANSCRIPT
+tokenizer.chat_template = tokenizer.chat_template or LAST_EXCHANGE
 tokenizer.truncation_side, tokenizer.model_max_length = "left", args.max_length
 
 
@@ -49,7 +50,8 @@ for source in args.pairs:
             pair = {"messages": query, "chosen_ids": encode(query, chosen), "rejected_ids": encode(query, rejected)}
             # Split by the opening prompt, which repeats across rows, and in the same way for every model.
             unseen = zlib.crc32(query[0]["content"].encode()) % 5 == 0
-            (held_out if unseen else train).append({**pair, "length": len(pair["chosen_ids"])})
+            length = max(len(pair["chosen_ids"]), len(pair["rejected_ids"]))  # batches of like length need less padding
+            (held_out if unseen else train).append({**pair, "length": length})
 
 config = RewardConfig(
     args.folder,

@@ -111,6 +111,7 @@ class Delta(NamedTuple):
     calls: tuple[Call, ...] = ()  # they come whole, with the last delta
     reasoning: str = ""
     thinking: bool = False  # the token belongs to the thought
+    admitted_at: float | None = None  # when the job left the queue, by time.monotonic; with its first delta only
 
 
 class Failure(NamedTuple):

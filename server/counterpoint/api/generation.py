@@ -46,7 +46,10 @@ class GenerationResponse(Response):
             reply = presenter.reply
             state["log"].update(job_id=presenter.job.id, contexts=len(presenter.job.prompts))
             with service.engine.submit(presenter.job) as events:
-                exchange = _Exchange(presenter, events, RequestTimer(service.metrics, presenter.job, state["began"]))
+                timer = RequestTimer(
+                    service.metrics, presenter.job, state["began"], service.registry.catalog.objectives
+                )
+                exchange = _Exchange(presenter, events, timer)
                 sending = exchange.stream(send) if presenter.body.stream else exchange.whole(scope, receive, send)
                 try:
                     await _until_disconnect(sending, receive)

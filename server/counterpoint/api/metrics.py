@@ -1,10 +1,18 @@
-"""Prometheus metrics, under vLLM's names. No label takes its value from a client."""
+"""Prometheus metrics, under vLLM's names. No label takes its value from a client: objectives are the operator's."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    Summary,
+    disable_created_metrics,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -13,6 +21,9 @@ from counterpoint.job import Delta, FinishReason, Job
 
 _PREFIX = "counterpoint_"
 _SECONDS = (0.005, 0.01, 0.02, 0.04, 0.06, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 640)
+_TOKENS = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000, 20_000, 50_000, 100_000)
+_CONTEXTS = (1, 2, 4, 6, 8, 12, 16, 32, 64, 128)
+_INLINE = "(inline)"
 
 
 class _EngineCollector(Collector):
@@ -32,7 +43,8 @@ class _EngineCollector(Collector):
 
 
 class Metrics:
-    def __init__(self, load: Callable[[], Load]) -> None:
+    def __init__(self, load: Callable[[], Load], is_alive: Callable[[], bool]) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         self.registry.register(_EngineCollector(load))
         ProcessCollector(registry=self.registry)
@@ -44,6 +56,19 @@ class Metrics:
         )
         self.between_tokens = self._histogram("inter_token_latency_seconds", "Between two tokens of a choice.")
         self.end_to_end = self._histogram("e2e_request_latency_seconds", "From a request's arrival to its last token.")
+        self.queue = self._histogram("request_queue_time_seconds", "From a request's arrival to its admission.")
+        self.prefill = self._histogram("request_prefill_time_seconds", "From its admission to its first token.")
+        self.decode = self._histogram("request_decode_time_seconds", "From its first token to its last.")
+        self.inference = self._histogram("request_inference_time_seconds", "From its admission to its last token.")
+        self.per_token = self._histogram("request_time_per_output_token_seconds", "Its mean time between tokens.")
+        self.prompt_length = self._histogram("request_prompt_tokens", "A request's prompt tokens.", _TOKENS)
+        self.reply_length = self._histogram("request_generation_tokens", "Its generated tokens.", _TOKENS)
+        self.contexts = self._histogram("request_contexts", "The contexts that it runs, over all choices.", _CONTEXTS)
+        self.weights = Summary(
+            _PREFIX + "request_objective_weight", "An objective's share.", ["objective"], registry=self.registry
+        )
+        engine_up = Gauge(_PREFIX + "engine_up", "0 once the engine has died or hung.", registry=self.registry)
+        engine_up.set_function(is_alive)
         self.failures = self._counter("request_failure", "Requests that were refused or failed.", "status")
         self.reload_failures = self._counter("objective_reload_failures", "Edits to objective files that were refused.")
         self.broken_files = Gauge(_PREFIX + "objective_files_broken", "Those still unmended.", registry=self.registry)
@@ -55,29 +80,51 @@ class Metrics:
     def _counter(self, name: str, description: str, *labels: str) -> Counter:
         return Counter(_PREFIX + name, description, labels, registry=self.registry)
 
-    def _histogram(self, name: str, description: str) -> Histogram:
-        return Histogram(_PREFIX + name, description, buckets=_SECONDS, registry=self.registry)
+    def _histogram(self, name: str, description: str, buckets: Sequence[float] = _SECONDS) -> Histogram:
+        return Histogram(_PREFIX + name, description, buckets=buckets, registry=self.registry)
 
 
 class RequestTimer:
     """Records one request's deltas as they arrive."""
 
-    def __init__(self, metrics: Metrics, job: Job, began: float) -> None:
-        self._metrics, self._job, self._began = metrics, job, began
+    def __init__(self, metrics: Metrics, job: Job, began: float, registered: Collection[str]) -> None:
+        self._metrics, self._job = metrics, job
+        self._began = self._admitted = self._first = began
         self._latest: dict[int, float] = {}
-        self._unfinished = job.n
+        self._unfinished, self._tokens = job.n, 0
+        metrics.contexts.observe(len(job.prompts) * job.n)
+        for name, weight in zip(job.contrast.names, job.contrast.weights, strict=False):
+            metrics.weights.labels(name if name in registered else _INLINE).observe(weight)
 
     def observe(self, delta: Delta) -> None:
         metrics, now = self._metrics, time.monotonic()
-        if not self._latest:
-            metrics.first_token.observe(now - self._began)
-            metrics.prompt_tokens.inc(len(self._job.conversation))
+        if delta.admitted_at is not None:
+            self._admitted, self._first = delta.admitted_at, now
+            self._observe_start()
         elif delta.choice in self._latest:
             metrics.between_tokens.observe(now - self._latest[delta.choice])
         self._latest[delta.choice] = now
+        self._tokens += 1
         metrics.generation_tokens.inc()
         if delta.finish_reason:
             metrics.successes.labels(delta.finish_reason).inc()
             self._unfinished -= 1
             if not self._unfinished:
-                metrics.end_to_end.observe(now - self._began)
+                self._observe_end(now)
+
+    def _observe_start(self) -> None:
+        metrics = self._metrics
+        metrics.first_token.observe(self._first - self._began)
+        metrics.queue.observe(self._admitted - self._began)
+        metrics.prefill.observe(self._first - self._admitted)
+        metrics.prompt_tokens.inc(len(self._job.conversation))
+        metrics.prompt_length.observe(len(self._job.conversation))
+
+    def _observe_end(self, now: float) -> None:
+        metrics = self._metrics
+        metrics.end_to_end.observe(now - self._began)
+        metrics.inference.observe(now - self._admitted)
+        metrics.decode.observe(now - self._first)
+        metrics.reply_length.observe(self._tokens)
+        if gaps := self._tokens / self._job.n - 1:
+            metrics.per_token.observe((now - self._first) / gaps)

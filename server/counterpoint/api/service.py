@@ -21,7 +21,7 @@ class Service:
         self.registry = Registry(settings.objectives)
         Policy(settings, self.registry)  # a wrong flag is reported before the model is downloaded
         self.engine = EngineClient(settings)
-        self.metrics = Metrics(lambda: self.engine.load)
+        self.metrics = Metrics(lambda: self.engine.load, lambda: not self.engine.death)
         self.started = int(time.time())
         self.draining = False
         self.in_progress: Counter[str] = Counter()  # by tenant

@@ -37,6 +37,8 @@ class Group:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.overtaken = 0
+        self.admitted_at: float | None = None
+        self.has_answered = False
         keys: list[list[bytes]] = [[] for _ in job.prompts]
         for prompt, its_keys in zip(job.prompts, keys, strict=True):
             extend_keys(its_keys, prompt.tokens, prompt.public, job.tenant)

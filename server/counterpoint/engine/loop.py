@@ -148,6 +148,8 @@ class Engine:
         for context in choice.contexts:
             context.tokens[-1] = sampled.token_id
         delta = self._generations[choice].accept(sampled)
+        if not choice.group.has_answered:
+            choice.group.has_answered, delta = True, delta._replace(admitted_at=choice.group.admitted_at)
         self._events.append(delta)
         if delta.finish_reason:
             self._finish(choice)

@@ -1,5 +1,6 @@
 """Decides what each step computes. It knows pages and token counts, and nothing of the model."""
 
+import time
 from collections import deque
 from dataclasses import dataclass
 
@@ -140,6 +141,7 @@ class Scheduler:
             context.pages.extend(self.pool.take(key) for key in context.keys)
             context.pages.extend(self.pool.take() for _ in range(pages_for(len(context.tokens)) - len(context.keys)))
             self.totals.prefix_queries += context.backlog
+        group.admitted_at = group.admitted_at or time.monotonic()
         self.running.append(group)
 
     def _prefill(self, context: Context, allowance: float, step: Step) -> float:
