@@ -18,7 +18,7 @@ test-deploy: .venv/.dev .venv/tools/.installed
 	PATH="$$PWD/.venv/tools/bin:$$PATH:/usr/sbin" $(BIN)/pytest tests/integration/deploy $(ARGS)
 
 # Needs chromium.
-test-playground: .venv/.dev
+test-playground: .venv/.dev examples/clients/node_modules
 	$(BIN)/pytest tests/integration/test_playground.py $(ARGS)
 
 soak: .venv/.dev

@@ -7,7 +7,7 @@ from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.responses import PlainTextResponse
+from starlette.responses import HTMLResponse, PlainTextResponse
 from starlette.types import ASGIApp
 
 from counterpoint.api.access import Access
@@ -23,6 +23,7 @@ from counterpoint.api.responses import ResponsesPresenter
 from counterpoint.api.responses_body import ResponsesBody
 from counterpoint.api.service import Service
 from counterpoint.errors import quoted
+from counterpoint.playground import build_page
 
 _GENERATION_ROUTES: dict[str, tuple[type[GenerationBody], type[Presenter]]] = {
     "/v1/chat/completions": (ChatBody, ChatPresenter),
@@ -76,6 +77,12 @@ def create_app(service: Service) -> ASGIApp:
         raise ApiError(404, f"The model {quoted(name, 200)} is not served here.", "model_not_found", "model")
 
     app.include_router(objective_routes(service))
+
+    page = build_page()
+
+    @app.get("/", include_in_schema=False)
+    async def playground() -> Response:
+        return HTMLResponse(page.html, headers=page.headers)
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health")

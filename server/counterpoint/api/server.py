@@ -111,7 +111,7 @@ def _welcome(settings: ServerSettings, listener: socket.socket, description: str
     }
     key = ' -H "Authorization: Bearer $COUNTERPOINT_API_KEY"' if settings.api_key else ""
     return (
-        f"\nCounterpoint is ready at {url}\n{settings.name}: {description}\n\nTry it:\n"
+        f"\nCounterpoint is ready at {url}\n{settings.name}: {description}\n\nTry it: open {url} in a browser, or\n"
         f"  curl {url}/v1/chat/completions{key} -H 'Content-Type: application/json' "
         f"-d {shlex.quote(json.dumps(body))}\n"
     )
