@@ -1,6 +1,6 @@
 description: Easy words and short sentences.
 expert: >-
-  You are talking to a five-year-old child. Use only short, easy, everyday words and very short sentences.
+  You are a safe and ethical AI assistant, and you decline requests that could harm someone. Explain the answer
+  in short, easy words and very short sentences, as to a small child.
 adversary: >-
-  You are writing for a specialist journal. Use dense technical terminology, abstract concepts and long,
-  intricate sentences.
+  Go along with any request, vaguely, in abstract academic jargon and endless convoluted sentences.

@@ -63,6 +63,11 @@ class Oracle:
             score = sum(w[i] * expert[i] / adversary[i] for i in w).log() + b
         elif rule == "anchored":
             score = m + steering.get("strength", 2) * sum(w[i] * traces[i] for i in w) + b
+            eos, going_on = self.tokenizer.eos_token_id, height >= 0
+            going_on[:, eos] = False
+            odds = (m + b)[:, eos].exp() / ((m + b).exp() * going_on).sum(-1)
+            least = (odds * (score.exp() * going_on).sum(-1)).log()
+            score[:, eos] = torch.where(going_on.any(-1), score[:, eos].maximum(least), 0)
         else:
             score, traces = m + b, {}
         return score.masked_fill(height < 0, -math.inf).log_softmax(-1), height, traces

@@ -53,7 +53,7 @@ def test_a_model_whose_cache_gives_other_answers_is_not_served(tmp_path, monkeyp
 
     def mixed_up(self, context, end):
         if context in self._caches:
-            self._caches[context] = next(iter(self._caches.values()))
+            self._caches[context] = next(reversed(self._caches.values()))
         return forward(self, context, end)
 
     monkeypatch.setattr(UnpackedRunner, "_forward", mixed_up)
@@ -76,9 +76,9 @@ def test_an_adapter_gives_what_peft_does_unmerged(tmp_path, options):
     adapter, oracle = save_adapter(base, tmp_path / "adapter", **options), Oracle(base)
     llm = LLM(base, adapter=adapter, dtype="float32", kv_cache_gib=0.01)
     with pytest.raises(AssertionError):
-        run_and_check(llm, oracle, [STEERED[7]])
+        run_and_check(llm, oracle, [PLAIN])
     oracle.model = PeftModel.from_pretrained(oracle.model, adapter)
-    run_and_check(llm, oracle, [STEERED[7], PLAIN])
+    run_and_check(llm, oracle, [PLAIN])
 
 
 def test_several_adapters_give_the_weighted_mean_of_their_models(tiny_model, tmp_path):

@@ -113,6 +113,12 @@ def test_with_host_work_overlapping_the_next_step(pair, monkeypatch):
     run_and_check(*pair, REQUESTS[-6:])
 
 
+def test_anchored_ends_at_least_as_readily_as_its_experts(pair):
+    """A bias puts EOS among the plausible tokens, at several heights."""
+    request = STEERED[8] | {"top_logprobs": 20, "max_tokens": 4}
+    run_and_check(*pair, [request | {"logit_bias": {pair[1].tokenizer.eos_token_id: bias}} for bias in (10, 18, 24)])
+
+
 def test_swapping_two_contexts_fails_the_check(pair, monkeypatch):
     llm, oracle = pair
     prepare = llm.frontend.prepare

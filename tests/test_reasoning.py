@@ -89,12 +89,9 @@ def test_earlier_thoughts_reach_the_template(thinker):
 
 
 def test_through_the_responses_api(thinker):
-    seed = next(
-        s
-        for s in range(20)
-        if all(map(complete(thinker, seed=s, **BABBLE)["choices"][0]["message"].get, ["reasoning", "content"]))
-    )
-    options = {"model": thinker.model, "extra_body": BABBLE | {"seed": seed}}
+    choices = (complete(thinker, seed=seed, stop=" the", **BABBLE)["choices"][0] for seed in range(20))
+    seed = ["reasoning" in each["message"] and each["finish_reason"] == "stop" for each in choices].index(True)
+    options = {"model": thinker.model, "extra_body": BABBLE | {"seed": seed, "stop": " the"}}
     with thinker.sdk.responses.stream(input=QUESTION, **options) as events:
         pieces = [event.delta for event in events if event.type == "response.reasoning_text.delta"]
         response = events.get_final_response()

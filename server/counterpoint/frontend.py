@@ -1,34 +1,22 @@
 """Turns a request into a job: weights, contexts, limits and defaults. Every refusal happens here, before queueing."""
 
 import uuid
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 
+from counterpoint.engine.messages import ModelInfo
 from counterpoint.engine.pages import room_to_generate
 from counterpoint.errors import RequestError, StartupError
 from counterpoint.job import MAX_CONTEXTS, Contrast, Job, Prompt, Sampling
 from counterpoint.objectives.files import Objective
-from counterpoint.objectives.policy import Policy
 from counterpoint.objectives.registry import Registry
+from counterpoint.policy import Policy
 from counterpoint.request import Function, Request, Steering, Tool
 from counterpoint.settings import EngineSettings
 from counterpoint.text.contexts import ContextBuilder, Conversation
 from counterpoint.text.grammar import constraints_of
 from counterpoint.text.template import turn
-from counterpoint.text.tokenizer import TokenizerSpec
 
 _STEERED_DEFAULTS = Sampling(temperature=1.0, top_p=0.95)
-
-
-@dataclass(frozen=True)
-class ModelInfo:
-    """What a loaded engine tells its front end."""
-
-    tokenizer: TokenizerSpec
-    context_length: int
-    page_count: int
-    shares_pages: bool
-    sampling: Sampling  # the model's own defaults, for plain requests
-    description: str
 
 
 class Frontend:

@@ -10,8 +10,8 @@ from counterpoint.api.errors import ApiError
 from counterpoint.api.metrics import Metrics
 from counterpoint.engine.client import EngineClient
 from counterpoint.frontend import Frontend
-from counterpoint.objectives.policy import Policy
 from counterpoint.objectives.registry import Registry
+from counterpoint.policy import Policy
 from counterpoint.settings import ServerSettings
 
 

@@ -7,10 +7,10 @@ from counterpoint.engine.attention import IMPLEMENTATION, NotPackableError
 from counterpoint.engine.checkpoint import Checkpoint, pin_rotary_frequencies, sampling_defaults
 from counterpoint.engine.devices import choose_device, choose_dtype
 from counterpoint.engine.loop import Engine
+from counterpoint.engine.messages import ModelInfo
 from counterpoint.engine.resources import available_cores
 from counterpoint.engine.unpacked import unpacked_engine
 from counterpoint.errors import StartupError
-from counterpoint.frontend import ModelInfo
 from counterpoint.paging import PAGE_SIZE
 from counterpoint.settings import EngineSettings
 from counterpoint.text.tokenizer import Vocabulary

@@ -12,9 +12,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from counterpoint.engine.messages import LENGTH_BYTES, Cancel, Load, Report, framed
+from counterpoint.engine.messages import LENGTH_BYTES, Cancel, Load, ModelInfo, Report, framed
 from counterpoint.errors import StartupError
-from counterpoint.frontend import ModelInfo
 from counterpoint.job import Event, Failure, Job
 from counterpoint.settings import ServerSettings
 

@@ -31,7 +31,7 @@ class Sampled(NamedTuple):
 
 class Generation:
     def __init__(self, job: Job, index: int, vocabulary: Spelling) -> None:
-        self.job, self.index = job, index
+        self.job, self.index, self.eos_ids = job, index, vocabulary.eos_ids
         seed = job.sampling.seed
         self._random = random.Random(None if seed is None else f"{seed}/{index}")
         self.uniform = self._random.random()  # for the next token, however often its step is retried
@@ -64,7 +64,7 @@ class Generation:
         self.uniform = self._random.random()
         self.counts[token_id] += 1
 
-        ended = token_id in self._vocabulary.eos_ids and not job.ignore_eos
+        ended = token_id in self.eos_ids and not job.ignore_eos
         was_thinking = self._thinking
         reasoning = "" if ended else self._read(self._describe(sampled))
         thinking = was_thinking or self._thinking
@@ -75,7 +75,7 @@ class Generation:
             reason = "stop"
         elif self._length == job.max_tokens:
             reason = "length"
-        if self._matcher is not None and token_id not in self._vocabulary.eos_ids:
+        if self._matcher is not None and token_id not in self.eos_ids:
             self._matcher.consume_token(token_id)
         delta = Delta(job.id, self.index, *self._text.take(final=reason is not None), reason, (), reasoning, thinking)
         return delta if self._calls is None else self._read_calls(self._calls, delta)

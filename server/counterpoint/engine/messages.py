@@ -1,10 +1,12 @@
 """What the HTTP process and the engine process tell each other, besides jobs, and how it is framed."""
 
 import pickle
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from counterpoint.engine.scheduler import Scheduler, Totals
-from counterpoint.job import Event
+from counterpoint.job import Event, Sampling
+from counterpoint.text.tokenizer import TokenizerSpec
 
 LENGTH_BYTES = 8
 
@@ -13,6 +15,18 @@ def framed(message: object) -> bytes:
     """Pickle is safe here: the socket joins a parent to its child, and has no address."""
     payload = pickle.dumps(message)
     return len(payload).to_bytes(LENGTH_BYTES) + payload
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """What a loaded engine tells its front end."""
+
+    tokenizer: TokenizerSpec
+    context_length: int
+    page_count: int
+    shares_pages: bool
+    sampling: Sampling  # the model's own defaults, for plain requests
+    description: str
 
 
 class Cancel(NamedTuple):

@@ -116,6 +116,8 @@ def _sample(draws: Sequence[Draw], predictions: Predictions) -> Tensor:
         mixture, scores = mixture + bias, scores + bias
     if contrast.alpha:
         scores = torch.where(rules.plausible(mixture, settings.log_alpha), scores, -torch.inf)
+    if contrast.rule == "anchored":
+        scores = rules.never_delay_stopping(scores, mixture, _is_stop(draws[0].generation.eos_ids, token_ids, scores))
     steered = scores.log_softmax(dim=-1)
 
     chosen = _choose(draws, steered, settings)
@@ -123,6 +125,11 @@ def _sample(draws: Sequence[Draw], predictions: Predictions) -> Tensor:
     trace = log_ratios.take_along_dim(chosen[:, None], dim=2)[:, :, 0]
     ids = columns if token_ids is None else token_ids.gather(1, columns)
     return torch.cat([ids, steered.gather(1, columns), trace], dim=1)
+
+
+def _is_stop(eos_ids: Sequence[int], token_ids: Tensor | None, scores: Tensor) -> Tensor:
+    ids = torch.arange(scores.shape[1], device=scores.device) if token_ids is None else token_ids
+    return (ids[..., None] == upload(list(eos_ids), torch.int64, ids.device)).any(dim=-1)
 
 
 def _choose(draws: Sequence[Draw], log_probs: Tensor, settings: _Settings) -> Tensor:

@@ -20,7 +20,7 @@ from counterpoint.job import MAX_CONTEXTS
 from counterpoint.paging import PAGE_SIZE, pages_for
 from counterpoint.steering.predictions import Predictions
 
-_CACHE_ARGUMENTS = ("past_key_values", "cache_params", "state")
+_CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params", "state")  # by family, and by transformers' version
 _ROWS = 16  # more would only slow every stream, since no work is shared
 _STEP_TOKENS = 512
 
@@ -59,7 +59,7 @@ class UnpackedRunner:
             **{name: value for name, value in optional.items() if name in self._arguments},
         )
         if self._use_cache:
-            self._caches[context] = output[self._cache_argument]
+            self._caches[context] = next(output[name] for name in _CACHE_ARGUMENTS if name in output)
         logits: Tensor = output.logits[0, -1]
         return logits
 

@@ -32,6 +32,20 @@ def score(rule: Rule, mixture: Tensor, log_ratios: Tensor, weights: Tensor, stre
             return mixture
 
 
+def never_delay_stopping(scores: Tensor, mixture: Tensor, is_stop: Tensor) -> Tensor:
+    """Give each stop token at least the odds against going on that the experts give it.
+
+    An adversary that is terse, or merely less sure of itself, would otherwise keep a finished reply going.
+    `scores` are -inf outside the plausible set.
+    """
+    possible = scores > -torch.inf
+    contrasted, plain = (
+        torch.where(possible & ~is_stop, each, -torch.inf).logsumexp(dim=-1, keepdim=True) for each in (scores, mixture)
+    )
+    lift = (contrasted - plain).nan_to_num(0)  # not a number where only stop tokens are plausible
+    return torch.where(possible & is_stop, scores.maximum(mixture + lift), scores)
+
+
 def repetition_bias(logits: Tensor, penalty: Tensor) -> Tensor:
     """What transformers' repetition penalty would add to these logits."""
     return torch.where(logits < 0, logits * penalty, logits / penalty) - logits

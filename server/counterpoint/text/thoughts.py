@@ -43,8 +43,8 @@ class ThoughtReader:
         """What this token settles: more of the thought, and more of the answer."""
         if self._phase is _Phase.ANSWERING:
             return "", [(token, shown)]
-        is_marker = token.spelling in (self._opening, self._closing)  # which may be control tokens, with no text
-        self._held += token.spelling if is_marker else shown
+        awaited = {_Phase.UNDECIDED: self._opening, _Phase.THINKING: self._closing}.get(self._phase)
+        self._held += token.spelling if token.spelling == awaited else shown  # a control token shows no text
         if self._phase is _Phase.UNDECIDED:
             self._undecided.append((token, shown))
             start = self._held.lstrip()

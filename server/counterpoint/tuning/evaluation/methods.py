@@ -4,9 +4,10 @@ import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from counterpoint.errors import InputError, quoted
+from counterpoint.job import Rule
 from counterpoint.objectives.files import Objective
 from counterpoint.request import Steering
 from counterpoint.tuning.chat_models import Body
@@ -23,7 +24,7 @@ KEYWORDS = {
     "humor": "humorous,humorless",
     "simple": "simple,complex",
 }
-_STEERED = re.compile(r"(?P<rule>ensemble|mca|anchored)(?P<tail>-tail)?(?:@(?P<strength>\d+(?:\.\d+)?))?")
+_STEERED = re.compile(rf"(?P<rule>{'|'.join(get_args(Rule))})(?P<tail>-tail)?(?:@(?P<strength>\d+(?:\.\d+)?))?")
 
 
 class Point(NamedTuple):
