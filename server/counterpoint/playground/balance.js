@@ -61,6 +61,9 @@ const balance = {
         return part;
       }),
     );
+    for (const slider of document.querySelectorAll(".slider input")) {
+      slider.style.setProperty("--filled", percent((slider.value - slider.min) / (slider.max - slider.min)));
+    }
     const sameAs = (weights) => String(Object.entries(weights).sort()) === String([...shares].sort());
     press(this.presets.keys(), (button) => sameAs(this.presets.get(button)));
     select("#strength-value").value = select("#rule").value === "anchored" ? select("#strength").value : "off";

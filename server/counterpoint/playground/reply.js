@@ -33,7 +33,7 @@ class Reply {
         tokens += 1;
         this.add(choice);
         onToken();
-        if (choice.finish_reason === "length") ending = "cut at the token limit";
+        if (choice.finish_reason === "length") ending = "token limit";
       }
     } catch (error) {
       if (signal.aborted) ending = "stopped";

@@ -20,7 +20,8 @@ function showFigures({ target }) {
   box.replaceChildren(
     element("b", {}, JSON.stringify(target.textContent)),
     ...traces.get(target).map(({ name, ratio }) => {
-      const figure = `${odds(ratio)} ${ratio < 0 ? "less" : "more"} likely (${ratio < 0 ? "" : "+"}${ratio.toFixed(2)})`;
+      const verdict = Math.abs(ratio) < 0.05 ? "as likely" : `${odds(ratio)} ${ratio < 0 ? "less" : "more"} likely`;
+      const figure = `${verdict} (${ratio < 0 ? "" : "+"}${ratio.toFixed(2)})`;
       return element("div", {}, named(name), figure);
     }),
     element("small", {}, "under its prompt than under the opposite one"),
