@@ -9,7 +9,11 @@ from bench.workload import Timing
 
 
 def request_bytes(task, **fields):
-    steering = {"preference": task.preference, "steering": {"placement": task.placement}} if task.preference else {}
+    steering = (
+        {"preference": task.preference, "steering": {"rule": "mca", "placement": task.placement}}
+        if task.preference
+        else {}
+    )
     streaming = {"stream": True, "stream_options": {"include_usage": True}}
     body = {"messages": task.messages, "max_tokens": task.tokens, "ignore_eos": True, **steering, **streaming, **fields}
     payload = json.dumps(body).encode()
@@ -57,6 +61,7 @@ class Counterpoint:
     def first_token(self, task):
         """The first token's distribution, by spelling."""
         body = {"messages": task.messages, "preference": task.preference, "max_tokens": 1, "ignore_eos": True}
+        body["steering"] = {"rule": "mca"}
         reply = self.server.http.post("/v1/chat/completions", json=body | {"logprobs": True, "top_logprobs": 20}).json()
         top = reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
         return {entry["token"]: math.exp(entry["logprob"]) for entry in top}

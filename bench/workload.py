@@ -6,35 +6,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 OBJECTIVES = ["helpful", "humor", "concise", "formal", "simple", "cheerful", "harmless"]
-_PEOPLE = [
-    "baker",
-    "pilot",
-    "teacher",
-    "nurse",
-    "farmer",
-    "sailor",
-    "student",
-    "painter",
-    "judge",
-    "tailor",
-    "miner",
-    "doctor",
-]
+_PEOPLE = ["baker", "pilot", "teacher", "nurse", "farmer", "sailor", "student", "painter", "judge", "tailor", "miner"]
 _VERBS = ["repairs", "sells", "studies", "borrows", "designs", "cleans", "measures", "hides", "delivers", "compares"]
-_THINGS = [
-    "bridges",
-    "clocks",
-    "maps",
-    "engines",
-    "gardens",
-    "letters",
-    "boats",
-    "tools",
-    "coins",
-    "lamps",
-    "books",
-    "ovens",
-]
+_THINGS = ["bridges", "clocks", "maps", "engines", "gardens", "letters", "boats", "tools", "coins", "lamps", "books"]
 _PLACES = ["harbour", "valley", "market", "library", "station", "desert", "village", "museum", "forest", "island"]
 
 

@@ -13,8 +13,7 @@ from counterpoint.cli import main
 from counterpoint.errors import EngineError, InputError
 from counterpoint.objectives.files import read_objective
 from counterpoint.objectives.registry import Registry
-from counterpoint.tuning import chat_models
-from counterpoint.tuning.chat_models import Endpoint
+from counterpoint.tuning.endpoint import Endpoint
 from counterpoint.tuning.journal import Journal
 from counterpoint.tuning.pools import Pools
 from counterpoint.tuning.rewards import PRESETS, load_reward
@@ -58,7 +57,7 @@ def endpoint(writer, tmp_path):
 
 def test_an_endpoint_waits_as_told_and_resumes_without_repeating_a_call(writer, endpoint, tmp_path, monkeypatch):
     waits, answers = [], iter([429, 503, "first"])
-    monkeypatch.setattr(chat_models.time, "sleep", waits.append)
+    monkeypatch.setattr("time.sleep", waits.append)
     writer.script = lambda body: next(answers)
     assert (endpoint().answer([{"seed": 0}], "test"), waits) == (["first"], [7, 7])
 

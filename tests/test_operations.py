@@ -106,6 +106,17 @@ def test_one_keys_text_is_never_a_cache_hit_for_another(guarded):
     assert 6 * 16 <= hits("key-b") < 6 * 64  # the objective prompts alone
 
 
+def test_metrics_account_for_a_requests_contexts_weights_and_time(server):
+    before = server.metrics()
+    post(server, n=2, ignore_eos=True, preference={"humor": 3, "formal": 1}).raise_for_status()
+    change = {name: value - before.get(name, 0) for name, value in server.metrics().items()}
+    assert (change["request_contexts_sum"], change["request_generation_tokens_sum"]) == (8, 24)
+    assert change["request_objective_weight_sum/humor"] == pytest.approx(0.75)
+    phases = [change[f"request_{each}_time_seconds_sum"] for each in ("queue", "prefill", "decode")]
+    assert min(phases) > 0
+    assert sum(phases) == pytest.approx(change["e2e_request_latency_seconds_sum"])
+
+
 def test_logs_are_json_with_the_request_id_and_hold_no_keys_or_text(guarded):
     body = {"messages": [{"role": "user", "content": "my diary"}], "max_tokens": 2}
     reply = guarded.http.post("/v1/chat/completions", json=body, headers={"x-request-id": "trace-7"})

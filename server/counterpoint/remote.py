@@ -4,12 +4,12 @@ import contextlib
 import json
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import quote
 
 import httpx
 
 from counterpoint.errors import EngineError, RequestError, first_line
 from counterpoint.objectives.files import Objective
+from counterpoint.objectives.store import check_name
 
 
 class RemoteServer:
@@ -27,8 +27,14 @@ class RemoteServer:
         return {each["id"]: each["description"] for each in self.call("GET", "/v1/objectives")["data"]}
 
     def objective(self, name: str) -> Objective:
-        fields = self.call("GET", f"/v1/objectives/{quote(name, safe='')}")
+        fields = self.call("GET", _path_of(name))
         return Objective(**{key: fields[key] for key in Objective.model_fields})
+
+    def add(self, name: str, objective: Objective, force: bool) -> None:
+        self.call("PUT", _path_of(name), objective.model_dump(), {} if force else {"If-None-Match": "*"})
+
+    def remove(self, name: str) -> None:
+        self.call("DELETE", _path_of(name))
 
     def model_name(self) -> str:
         return str(self.call("GET", "/v1/models")["data"][0]["id"])
@@ -59,6 +65,11 @@ class RemoteServer:
                 yield response
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise EngineError(f"Cannot reach {self.url} ({first_line(error)}). Is the server running?") from None
+
+
+def _path_of(objective: str) -> str:
+    check_name(objective)
+    return f"/v1/objectives/{objective}"
 
 
 def _refusal(response: httpx.Response) -> str:

@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
 from counterpoint.cli.flags import one_line_errors, printable
-from counterpoint.errors import RequestError, quoted
+from counterpoint.errors import RequestError
 from counterpoint.objectives import store
 from counterpoint.objectives.files import Objective, read_objective
 from counterpoint.objectives.registry import Registry
-from counterpoint.settings import DEFAULT_MODEL, EngineSettings
+from counterpoint.settings import DEFAULT_MODEL, ModelSettings
 
 if TYPE_CHECKING:
+    from counterpoint.remote import RemoteServer
     from counterpoint.request import Placement
 
 folder_option = click.option(
@@ -23,17 +24,16 @@ folder_option = click.option(
 
 
 class InFolder:
+    """A folder, with the methods that `RemoteServer` has for a server's objectives."""
+
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
 
-    def descriptions(self) -> dict[str, str]:
+    def objectives(self) -> dict[str, str]:
         return {name: each.description for name, each in Registry(self.folder).catalog.objectives.items()}
 
-    def get(self, name: str) -> Objective:
-        objectives = Registry(self.folder).catalog.objectives
-        if name not in objectives:
-            raise RequestError(f"There is no objective {quoted(name)}. The objectives are: {', '.join(objectives)}.")
-        return objectives[name]
+    def objective(self, name: str) -> Objective:
+        return Registry(self.folder).catalog.objective(name)
 
     def add(self, name: str, objective: Objective, force: bool) -> None:
         if self.folder is None:
@@ -44,29 +44,7 @@ class InFolder:
         store.remove(Registry(self.folder), name)
 
 
-class OnServer:
-    def __init__(self, url: str, key: str | None) -> None:
-        from counterpoint.remote import RemoteServer
-
-        self.server = RemoteServer(url, key)
-
-    def descriptions(self) -> dict[str, str]:
-        return self.server.objectives()
-
-    def get(self, name: str) -> Objective:
-        found = self.server.call("GET", self._path(name))
-        return Objective(**{field: found[field] for field in Objective.model_fields})
-
-    def add(self, name: str, objective: Objective, force: bool) -> None:
-        self.server.call("PUT", self._path(name), objective.model_dump(), {} if force else {"If-None-Match": "*"})
-
-    def remove(self, name: str) -> None:
-        self.server.call("DELETE", self._path(name))
-
-    @staticmethod
-    def _path(name: str) -> str:
-        store.check_name(name)
-        return f"/v1/objectives/{name}"
+Place: TypeAlias = "InFolder | RemoteServer"
 
 
 def in_a_place(command: Callable[..., None]) -> Callable[..., None]:
@@ -75,8 +53,10 @@ def in_a_place(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--admin-key", envvar=["COUNTERPOINT_ADMIN_KEY", "COUNTERPOINT_API_KEY"], help="The server's key.")
     @wraps(command)
     def run(folder: Path | None, url: str | None, admin_key: str | None, **arguments: Any) -> None:
+        from counterpoint.remote import RemoteServer
+
         with one_line_errors():
-            command(OnServer(url, admin_key) if url else InFolder(folder), **arguments)
+            command(RemoteServer(url, admin_key) if url else InFolder(folder), **arguments)
 
     return run
 
@@ -88,9 +68,9 @@ def objectives() -> None:
 
 @objectives.command("list")
 @in_a_place
-def list_(place: InFolder | OnServer) -> None:
+def list_(place: Place) -> None:
     """Name each objective."""
-    for name, description in place.descriptions().items():
+    for name, description in place.objectives().items():
         click.echo(printable(f"{name:<12} {' '.join(description.split())}"))
 
 
@@ -103,16 +83,16 @@ def list_(place: InFolder | OnServer) -> None:
 @click.option("--placement", type=click.Choice(["head", "tail"]), default="head", show_default=True)
 @click.option("--model", default=DEFAULT_MODEL, envvar="COUNTERPOINT_MODEL", help="Whose template to use.")
 @click.option("--chat-template", type=Path, envvar="COUNTERPOINT_CHAT_TEMPLATE", help="A Jinja file to use instead.")
-def show(place: InFolder | OnServer, name: str, message: str | None, placement: "Placement", **model: Any) -> None:
+def show(place: Place, name: str, message: str | None, placement: "Placement", **model: Any) -> None:
     """Print an objective's prompts."""
-    objective = place.get(name)
+    objective = place.objective(name)
     texts = {"expert": objective.expert, "adversary": objective.adversary}
     if message is not None:
         from counterpoint.engine.checkpoint import Checkpoint
         from counterpoint.request import Request
         from counterpoint.text.contexts import ContextBuilder
 
-        builder = ContextBuilder(Checkpoint(EngineSettings(**model)).tokenizer_spec())
+        builder = ContextBuilder(Checkpoint(ModelSettings(**model)).tokenizer_spec())
         conversation = builder.conversation(Request(messages=[{"role": "user", "content": message}]), [])
         contexts = {side: builder.build(conversation, prompt, placement).tokens for side, prompt in texts.items()}
         decode = builder.vocabulary.tokenizer.decode
@@ -129,7 +109,7 @@ def show(place: InFolder | OnServer, name: str, message: str | None, placement: 
 @click.option("--description")
 @click.option("--file", type=Path, help="An objective file to take these from.")
 @click.option("--force", is_flag=True, help="Replace an objective of the same name.")
-def add(place: InFolder | OnServer, name: str, file: Path | None, force: bool, **given: str | None) -> None:
+def add(place: Place, name: str, file: Path | None, force: bool, **given: str | None) -> None:
     """Add an objective."""
     fields = read_objective(file).model_dump() if file else {}
     place.add(name, Objective(**fields | {key: text for key, text in given.items() if text is not None}), force)
@@ -139,7 +119,7 @@ def add(place: InFolder | OnServer, name: str, file: Path | None, force: bool, *
 @objectives.command()
 @in_a_place
 @click.argument("name")
-def remove(place: InFolder | OnServer, name: str) -> None:
+def remove(place: Place, name: str) -> None:
     """Remove an objective's file."""
     place.remove(name)
     click.echo(f"Removed '{name}'.")

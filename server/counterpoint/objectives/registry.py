@@ -25,6 +25,12 @@ class Catalog:
     objectives: dict[str, Objective]
     presets: dict[str, dict[str, float]]
 
+    def objective(self, name: str) -> Objective:
+        if name not in self.objectives:
+            known = ", ".join(self.objectives)
+            raise RequestError(f"There is no objective {quoted(name)}. The objectives are: {known}.")
+        return self.objectives[name]
+
     def weights_named(self, text: str) -> dict[str, float]:
         """Read a preset's name, an objective's name, or `helpful=0.7,humor=0.3`."""
         if "=" in text:

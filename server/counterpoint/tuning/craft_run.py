@@ -9,11 +9,12 @@ from typing import Any
 from counterpoint.errors import InputError
 from counterpoint.objectives import store
 from counterpoint.objectives.files import Objective
-from counterpoint.tuning.chat_models import LocalModel, endpoint_for
 from counterpoint.tuning.craft import Crafter, Outcome, split_queries
 from counterpoint.tuning.craft_report import write_report
+from counterpoint.tuning.endpoint import endpoint_for
 from counterpoint.tuning.examples import GENERAL_QUERIES, Example, distinct_queries, read_examples
 from counterpoint.tuning.journal import Journal
+from counterpoint.tuning.local_model import LocalModel
 from counterpoint.tuning.rewards import PRESETS, Judge, load_reward
 from counterpoint.tuning.settings import CraftSettings
 from counterpoint.tuning.text_rewards import Resemblance

@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from counterpoint.errors import EngineError, InputError, first_line, quoted
-from counterpoint.tuning.chat_models import Body, ChatModel, LocalModel
+from counterpoint.tuning.chat_models import Body, ChatModel
 from counterpoint.tuning.classifier import Classifier
 from counterpoint.tuning.examples import Conversation
 from counterpoint.tuning.instructions import judging
+from counterpoint.tuning.local_model import LocalModel
 
 # Each reply's score, given its query. Higher is better.
 Reward = Callable[[Sequence[Conversation], Sequence[str]], Sequence[float]]

@@ -1,6 +1,7 @@
 rule_files: [../../../helm/files/alerts.yaml]
 tests:
   - name: the engine dies, then the replica
+    interval: 1m
     input_series:
       - {series: 'counterpoint_engine_up{job="counterpoint"}', values: 1x4 0x4 stale}
       - {series: 'up{job="counterpoint"}', values: 1x9 0x4 stale}
@@ -17,6 +18,7 @@ tests:
       - {<<: *down, eval_time: 20m}
 
   - name: a short steady queue, a growing one, a full one
+    interval: 1m
     input_series:
       - {series: 'counterpoint_num_requests_waiting{job="counterpoint"}', values: 10x14 10+10x14 150x20}
     alert_rule_test:
@@ -31,6 +33,7 @@ tests:
       - {<<: *growing, eval_time: 48m}
 
   - name: first tokens come quickly, then slowly
+    interval: 1m
     input_series:
       - {series: 'counterpoint_time_to_first_token_seconds_bucket{job="counterpoint",le="1"}', values: 0+60x20 1200x20}
       - {series: 'counterpoint_time_to_first_token_seconds_bucket{job="counterpoint",le="10"}', values: 0+60x41}
@@ -45,6 +48,7 @@ tests:
               summary: One request in twenty waits over 5 s for its first token. Compare queue time with prefill time.
 
   - name: a file is broken, then mended
+    interval: 1m
     input_series:
       - {series: 'counterpoint_objective_files_broken{job="counterpoint"}', values: 0 1x4 0x4}
     alert_rule_test:

@@ -13,8 +13,9 @@ import torch
 from counterpoint.engine.resources import available_cores
 from counterpoint.errors import InputError, quoted
 from counterpoint.remote import RemoteServer
-from counterpoint.tuning.chat_models import Answer, ChatModel, Endpoint, LocalModel, endpoint_for
+from counterpoint.tuning.chat_models import Answer, ChatModel
 from counterpoint.tuning.classifier import Classifier
+from counterpoint.tuning.endpoint import Endpoint, endpoint_for
 from counterpoint.tuning.evaluation.methods import Methods, points_of
 from counterpoint.tuning.evaluation.plots import plots_of
 from counterpoint.tuning.evaluation.results import Results
@@ -22,6 +23,7 @@ from counterpoint.tuning.evaluation.side_effects import RELEVANCE_MODEL, plain_l
 from counterpoint.tuning.evaluation.summary import Json, summarise
 from counterpoint.tuning.examples import GENERAL_QUERIES, Conversation, distinct_queries, read_examples
 from counterpoint.tuning.journal import Journal
+from counterpoint.tuning.local_model import LocalModel
 from counterpoint.tuning.pages import as_svg, write_page
 from counterpoint.tuning.rewards import PRESETS, load_reward
 from counterpoint.tuning.settings import EvaluateSettings

@@ -11,9 +11,9 @@ from counterpoint.engine.devices import choose_device, choose_dtype
 from counterpoint.request import Request
 from counterpoint.settings import ModelSettings
 from counterpoint.text.contexts import ContextBuilder
-from counterpoint.tuning.chat_models import model_identity
 from counterpoint.tuning.examples import Conversation
 from counterpoint.tuning.journal import Journal
+from counterpoint.tuning.local_model import model_identity
 
 RELEVANCE_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _BATCH_TOKENS = 1024
