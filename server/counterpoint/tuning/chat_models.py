@@ -42,6 +42,10 @@ class ChatModel(ABC):
                 self._run([bodies[index] for index in missing], deliver)
         return [Answer(*self._journal.get(call)) for call in calls]
 
+    def unload(self) -> object:
+        """Give up whatever memory it holds, until it is next asked."""
+        return None
+
     def _call(self, body: Body) -> object:
         """All that an answer depends on, so that none outlives an edit to an objective."""
         named = [self.objective(name) for name in body.get("preference", ()) if name not in body.get("objectives", ())]

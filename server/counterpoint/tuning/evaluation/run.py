@@ -92,9 +92,9 @@ class Evaluation:
             return np.reshape(values, (len(self.queries), len(self.points))).T
 
         queries, replies = [query for query in self.queries for _ in self.points], [each.text for each in answers]
-        if isinstance(self.model, LocalModel):  # its cache holds the memory that scoring needs
-            self.model.unload()
+        self.model.unload()
         rewards = np.stack([by_point(reward(queries, replies)) for reward in self.rewards], axis=-1)
+        self.model.unload()  # again, if it was the judge
         side_effects = {"relevance": self.relevance(queries, replies)}
         # A server's model may be far too large for this machine, so it is loaded only when named.
         if not self.settings.no_loss and (not self.settings.url or "model" in self.settings.model_fields_set):

@@ -41,11 +41,17 @@ def plain_losses(
         missing.sort(key=lambda index: len(texts[index][0]))
         with tqdm(desc="The plain model's loss", total=len(missing), unit=" replies") as progress:
             while missing:
-                batch = [missing.pop() for _ in missing[: max(1, _BATCH_TOKENS // len(texts[missing[-1]][0]))]]
+                batch = [
+                    missing.pop() for _ in missing[: max(1, _BATCH_TOKENS // _rounded_up(len(texts[missing[-1]][0])))]
+                ]
                 for index, loss in zip(batch, _losses(model, [texts[each] for each in batch]), strict=True):
                     journal.put(calls[index], loss)
                 progress.update(len(batch))
     return [journal.get(call) or 0.0 for call in calls]
+
+
+def _rounded_up(length: int) -> int:
+    return length + -length % 16
 
 
 def _tokens(contexts: ContextBuilder, query: Conversation, reply: str) -> tuple[list[int], int]:
@@ -57,10 +63,12 @@ def _tokens(contexts: ContextBuilder, query: Conversation, reply: str) -> tuple[
 
 @torch.inference_mode()
 def _losses(model: Any, texts: list[tuple[list[int], int]]) -> list[float]:
-    # Padding on the right needs no mask: no token sees what follows it.
-    ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(tokens) for tokens, _ in texts], True).to(model.device)
-    kept = ids.shape[1] - min(start for _, start in texts) + 1
-    logits, skipped = model(input_ids=ids, use_cache=False, logits_to_keep=kept).logits[:, -kept:], ids.shape[1] - kept
+    # Padding on the right needs no mask: no token sees what follows it. Rounding the sizes up keeps the shapes few,
+    # as torch holds on to a compiled kernel and its memory for each.
+    width = _rounded_up(max(len(tokens) for tokens, _ in texts))
+    ids = torch.tensor([tokens + [0] * (width - len(tokens)) for tokens, _ in texts], device=model.device)
+    kept = min(width, _rounded_up(width - min(start for _, start in texts) + 1))
+    logits, skipped = model(input_ids=ids, use_cache=False, logits_to_keep=kept).logits[:, -kept:], width - kept
     return [
         torch.nn.functional.cross_entropy(
             logits[row, start - 1 - skipped : len(tokens) - 1 - skipped].float(), ids[row, start : len(tokens)]
