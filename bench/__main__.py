@@ -88,8 +88,9 @@ def through_python(options, questions, _targets):
     for clients in options.clients:
         found = []
         for _ in range(options.repeats):
+            same = {"steering": {"rule": "mca"}, "max_tokens": options.tokens, "ignore_eos": True}
             requests = [
-                Request(messages=task.messages, preference=task.preference, max_tokens=task.tokens, ignore_eos=True)
+                Request(messages=task.messages, preference=task.preference, **same)
                 for task in questions.tasks(clients, options.objectives, options.tokens)
             ]
             began = time.perf_counter()

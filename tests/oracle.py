@@ -43,7 +43,7 @@ class Oracle:
     def steer(self, request, generated):
         """For each step: the steered log-probabilities, each token's height above the plausible edge, the traces."""
         messages, steering = request["messages"], request.get("steering", {})
-        rule, placement = steering.get("rule", "mca"), steering.get("placement", "head")
+        rule, placement = steering.get("rule", "anchored"), steering.get("placement", "head")
         if "preference" not in request:
             logits = self.logits(self.context(messages), generated)
             score = logits + self.bias(request, generated, logits)

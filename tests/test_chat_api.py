@@ -31,7 +31,7 @@ def test_the_sdk_streams_and_weights_change_the_answer(server):
 
 def test_a_steered_reply_says_what_was_applied(server):
     preference = {"helpful": 3, "humor": 1, "formal": 1e-6}
-    expected = {"weights": {"helpful": 0.75, "humor": 0.25}, "rule": "mca", "contexts": 4}
+    expected = {"weights": {"helpful": 0.75, "humor": 0.25}, "rule": "anchored", "contexts": 4}
     reply, plain = complete(server, preference=preference), complete(server)
     for applied in (reply["steering"], stream(server, preference=preference)[0]["steering"]):
         assert applied == expected | {"weights": pytest.approx(expected["weights"])}
@@ -140,7 +140,7 @@ def test_null_empty_and_unknown_fields_are_accepted(server):
         ({"preference": "humor"}, "expected an object"),
         ({"steering": {"rule": "mca"}}, "needs a 'preference'"),
         ({"steering": {"rul": "mca"}, **STEERED}, "steering.rul"),
-        ({"steering": {"strength": 2}, **STEERED}, "has no strength"),
+        ({"steering": {"rule": "mca", "strength": 2}, **STEERED}, "has no strength"),
         ({"steering": {"rule": "anchored", "strength": -1}, **STEERED}, "steering.strength"),
         ({"steering": {"alpha": 0}, **STEERED}, "steering.alpha"),
         ({"temperature": -1}, "temperature"),
