@@ -125,7 +125,7 @@ def test_a_wheel_serves_its_built_in_objectives_outside_the_checkout(tmp_path, t
     install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, *tmp_path.glob("*.whl")]
     subprocess.run(install, check=True, capture_output=True)
     (site / "counterpoint/prompts/marker.yaml").write_text(json.dumps({"expert": "a", "adversary": "b"}))
-    env = {"PYTHONPATH": str(site), "HOME": str(tmp_path / "home")}
+    env = {"PYTHONPATH": str(site), "HOME": str(tmp_path / "home"), "XDG_CACHE_HOME": ""}
     with serving(tiny_model("llama"), env=env, cwd=tmp_path) as server:
         body = {
             "messages": [{"role": "user", "content": "Hi"}],
