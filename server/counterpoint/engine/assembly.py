@@ -15,9 +15,9 @@ from counterpoint.engine.loop import Engine
 from counterpoint.engine.pages import PagePool
 from counterpoint.engine.runner import PagedRunner, Runner
 from counterpoint.engine.scheduler import Scheduler
-from counterpoint.engine.sizing import bytes_per_page, cache_room, count_pages, step_budget
+from counterpoint.engine.sizing import bytes_per_page, cache_room, count_pages, step_budget, useful_pages
 from counterpoint.errors import StartupError, first_line
-from counterpoint.job import MAX_CONTEXTS, Contrast, Failure, Job, Prompt, Sampling
+from counterpoint.job import Contrast, Failure, Job, Prompt, Sampling
 from counterpoint.kernels.interface import Kernels
 from counterpoint.kernels.reference import ReferenceKernels
 from counterpoint.paging import pages_for
@@ -86,7 +86,7 @@ class Assembly:
         gc.collect()
         table_pages = pages_for(self.context_length)
         room = cache_room(self.specs, lambda: self.run_largest_step(kernels))
-        useful = max(self.budget.rows, MAX_CONTEXTS) * table_pages
+        useful = useful_pages(self.budget.rows, self.context_length)
         page_count = count_pages(bytes_per_page(self.specs, kernels), room, self.kv_cache_gib, useful)
         eager = PagedRunner(self.model, self.specs, kernels, max(page_count, self_check.PAGES))
         runner: Runner = GraphRunner(eager, self.budget.rows, table_pages, CudaCapture()) if graphs else eager

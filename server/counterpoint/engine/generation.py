@@ -69,7 +69,9 @@ class Generation:
         reasoning = "" if ended else self._read(self._describe(sampled))
         thinking = was_thinking or self._thinking
         if self._thoughts and (ended or self._length == job.max_tokens):
-            reasoning += self._route(*self._thoughts.finish())
+            rest, answer = self._thoughts.finish()
+            self._push_answer(answer)
+            reasoning += rest
         reason: FinishReason | None = None
         if ended or self._text.stopped:
             reason = "stop"
@@ -82,14 +84,15 @@ class Generation:
 
     def _read(self, token: Token) -> str:
         shown = b"" if token.id in self._vocabulary.silent else token.spelling
-        return self._route(*self._thoughts.push(token, shown)) if self._thoughts else self._route("", [(token, shown)])
+        reasoning, answer = self._thoughts.push(token, shown) if self._thoughts else ("", [(token, shown)])
+        self._push_answer(answer)
+        return reasoning
 
-    def _route(self, reasoning: str, answer: list[Piece]) -> str:
+    def _push_answer(self, answer: list[Piece]) -> None:
         """Stop strings and tool calls see the answer only."""
         for piece in answer:
             if not self._text.stopped:
                 self._text.push(*piece)
-        return reasoning
 
     def _read_calls(self, reader: CallReader, delta: Delta) -> Delta:
         text = reader.push(delta.text)

@@ -9,7 +9,9 @@ from counterpoint.engine.devices import free_memory
 from counterpoint.engine.resources import GIB
 from counterpoint.engine.scheduler import Budget
 from counterpoint.errors import StartupError
+from counterpoint.job import MAX_CONTEXTS
 from counterpoint.kernels.interface import AttentionSpec, Kernels
+from counterpoint.paging import pages_for
 
 _HOST_SHARE = 0.5  # of free memory, which other programs want too
 _GPU_SHARE = 0.95  # of what the largest step leaves
@@ -42,6 +44,11 @@ def bytes_per_page(specs: list[AttentionSpec], kernels: Kernels) -> Counter[torc
     for spec in specs:
         page_bytes[spec.device] += kernels.allocate(spec, 1).nbytes
     return page_bytes
+
+
+def useful_pages(rows: int, context_length: int) -> int:
+    """More than this could never be in use at once."""
+    return max(rows, MAX_CONTEXTS) * pages_for(context_length)
 
 
 def count_pages(

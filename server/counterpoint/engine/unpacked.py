@@ -14,10 +14,9 @@ from counterpoint.engine.groups import Context, Step
 from counterpoint.engine.loop import Engine
 from counterpoint.engine.pages import PrivatePages
 from counterpoint.engine.scheduler import Budget, Scheduler
-from counterpoint.engine.sizing import count_pages
+from counterpoint.engine.sizing import count_pages, useful_pages
 from counterpoint.errors import StartupError, first_line
-from counterpoint.job import MAX_CONTEXTS
-from counterpoint.paging import PAGE_SIZE, pages_for
+from counterpoint.paging import PAGE_SIZE
 from counterpoint.steering.predictions import Predictions
 
 _CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params", "state")  # by family, and by transformers' version
@@ -79,7 +78,7 @@ def unpacked_engine(
     # As if every layer kept full keys and values, which leaves room for recurrent states.
     token_bytes = 2 * config.num_hidden_layers * config.hidden_size * model.dtype.itemsize
     rows, room = max_contexts or _ROWS, {model.device: free_memory(model.device) // 2}
-    useful = max(rows, MAX_CONTEXTS) * pages_for(context_length)
+    useful = useful_pages(rows, context_length)
     page_count = count_pages(Counter({model.device: token_bytes * PAGE_SIZE}), room, kv_cache_gib, useful)
     scheduler = Scheduler(PrivatePages(page_count), Budget(rows, _STEP_TOKENS, _STEP_TOKENS, context_length))
     return Engine(runner, scheduler, spelling, overlap=False)

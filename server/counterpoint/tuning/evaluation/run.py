@@ -51,9 +51,9 @@ class Evaluation:
         self.model = self._connect()
         self.objectives = {name: self.model.objective(name) for name in names}
         methods = Methods(self.objectives, _assignments("--keywords", settings.keywords, names), settings.alpha)
-        # One query's points run side by side, so that they share its contexts' pages.
         sampling = {"temperature": 1, "top_p": 0.95, "max_tokens": settings.reply_tokens}
         sampling |= {"top_k": 0, "repetition_penalty": 1}  # or plain requests would take the model's own
+        # One query's points run side by side, so that they share its contexts' pages.
         self.bodies = [
             methods.body(point, query) | sampling | {"seed": settings.seed + index}
             for index, query in enumerate(self.queries)

@@ -41,9 +41,8 @@ def plain_losses(
         missing.sort(key=lambda index: len(texts[index][0]))
         with tqdm(desc="The plain model's loss", total=len(missing), unit=" replies") as progress:
             while missing:
-                batch = [
-                    missing.pop() for _ in missing[: max(1, _BATCH_TOKENS // _rounded_up(len(texts[missing[-1]][0])))]
-                ]
+                size = max(1, _BATCH_TOKENS // _rounded_up(len(texts[missing[-1]][0])))
+                missing, batch = missing[:-size], missing[-size:]
                 for index, loss in zip(batch, _losses(model, [texts[each] for each in batch]), strict=True):
                     journal.put(calls[index], loss)
                 progress.update(len(batch))
