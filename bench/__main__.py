@@ -15,7 +15,7 @@ from bench.throughput import compare, speeds
 from bench.worker import Worker
 from bench.workload import Questions
 from counterpoint import LLM, Request
-from counterpoint.engine.resources import available_cores
+from counterpoint.system.resources import available_cores
 from tests.servers import serving
 
 PEERS = ("transformers", "llama.cpp", "Q8_0")

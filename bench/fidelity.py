@@ -10,7 +10,7 @@ from counterpoint import LLM, Request
 from counterpoint.engine.groups import Group
 from counterpoint.steering import rules
 
-QUESTIONS = files("counterpoint.tuning").joinpath("queries.txt").read_text().splitlines()[:8]
+QUESTIONS = files("counterpoint.tuning.examples").joinpath("queries.txt").read_text().splitlines()[:8]
 
 
 def replay(llm, request, token_ids):

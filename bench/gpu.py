@@ -11,10 +11,10 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from bench.batched_loop import BatchedLoop
 from bench.report import Targets, ratios, spread, table
-from counterpoint.engine.assembly import Assembly
-from counterpoint.engine.attention import IMPLEMENTATION
-from counterpoint.job import Contrast, Failure, Job, Prompt, Sampling
+from counterpoint.engine.startup.build import Assembly
 from counterpoint.kernels.gpu.backend import GpuKernels
+from counterpoint.model.attention import IMPLEMENTATION
+from counterpoint.protocol.job import Contrast, Failure, Job, Prompt, SamplingParams
 from tests.kernel_checks import ATTENTION_SHAPES, TOLERANCES, NoText, check_attention, check_family
 from tests.models import FAMILIES
 
@@ -92,7 +92,7 @@ def time_engine(engine, requests, tokens):
     began, arrivals = now(), []
     for index, contexts in enumerate(requests):
         contrast = STEERED if len(contexts) > 1 else Contrast()
-        engine.add(Job(str(index), list(map(Prompt, contexts)), [], tokens, contrast, Sampling(top_p=0.95)))
+        engine.add(Job(str(index), list(map(Prompt, contexts)), [], tokens, contrast, SamplingParams(top_p=0.95)))
     while engine.busy:
         events = engine.step()
         if failures := [event.message for event in events if isinstance(event, Failure)]:

@@ -5,15 +5,15 @@ from array import array
 
 import torch
 
-from counterpoint.engine import self_check
-from counterpoint.engine.assembly import Assembly
-from counterpoint.engine.attention import IMPLEMENTATION
 from counterpoint.engine.groups import Chunk, Context, Step
-from counterpoint.engine.packing import pack, unpack
-from counterpoint.engine.runner import PagedRunner
+from counterpoint.engine.startup import self_check
+from counterpoint.engine.startup.build import Assembly
 from counterpoint.kernels.interface import AttentionSpec, PagedBatch
 from counterpoint.kernels.reference import ReferenceKernels
-from counterpoint.paging import pages_for
+from counterpoint.model.attention import IMPLEMENTATION
+from counterpoint.protocol.paging import pages_for
+from counterpoint.runner.packing import pack, unpack
+from counterpoint.runner.paged import PagedRunner
 from tests.models import random_model
 
 # heads, kv_heads, head_dim, window, softcap

@@ -6,7 +6,7 @@ from peft import LoraConfig, PeftModel, PromptTuningConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
 from counterpoint import LLM, RequestError, StartupError
-from counterpoint.engine.unpacked import UnpackedRunner
+from counterpoint.runner.unpacked import UnpackedRunner
 from tests.models import save_tiny_model
 from tests.oracle import Oracle
 from tests.test_exactness import PLAIN, REQUESTS, STEERED, empty_cache, run_and_check

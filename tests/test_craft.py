@@ -13,10 +13,10 @@ from counterpoint.cli import main
 from counterpoint.errors import EngineError, InputError
 from counterpoint.objectives.files import read_objective
 from counterpoint.objectives.registry import Registry
-from counterpoint.tuning.endpoint import Endpoint
-from counterpoint.tuning.journal import Journal
-from counterpoint.tuning.pools import Pools
-from counterpoint.tuning.rewards import PRESETS, load_reward
+from counterpoint.tuning.chat_models.endpoint import Endpoint
+from counterpoint.tuning.chat_models.journal import Journal
+from counterpoint.tuning.craft.pools import Pools
+from counterpoint.tuning.rewards.loading import PRESETS, load_reward
 from tests.calls import QUESTION
 from tests.models import SMOL, tiny_config
 from tests.oracle import PROMPTS

@@ -11,11 +11,11 @@ from counterpoint import LLM
 from counterpoint.cli import main
 from counterpoint.objectives.registry import Registry
 from counterpoint.settings import ModelSettings
+from counterpoint.tuning.chat_models.journal import Journal
 from counterpoint.tuning.evaluation.methods import Methods, Point, points_of
 from counterpoint.tuning.evaluation.results import Results
 from counterpoint.tuning.evaluation.side_effects import plain_losses, repetition
 from counterpoint.tuning.evaluation.summary import summarise
-from counterpoint.tuning.journal import Journal
 from tests.calls import QUESTION
 from tests.models import SMOL
 from tests.oracle import PROMPTS, Oracle

@@ -11,16 +11,17 @@ import torch
 pytest.importorskip("triton", reason="Triton runs on Linux only")
 
 from counterpoint import LLM, Request, StartupError
-from counterpoint.engine import devices, sampler
 from counterpoint.engine.generation import Generation
-from counterpoint.engine.graphs import GraphRunner
-from counterpoint.engine.resources import GIB
-from counterpoint.job import Failure
 from counterpoint.kernels.fused_layer import FusedDecoderLayer
 from counterpoint.kernels.gpu import pointwise
 from counterpoint.kernels.gpu.backend import GpuKernels
 from counterpoint.kernels.reference import ReferenceKernels
+from counterpoint.model import devices
+from counterpoint.protocol.job import Failure
+from counterpoint.runner.graphs import GraphRunner
+from counterpoint.steering import sampler
 from counterpoint.steering.predictions import Predictions
+from counterpoint.system.resources import GIB
 from tests.kernel_checks import ATTENTION_SHAPES, NoText, check_attention, check_family, tiny_assembly
 from tests.oracle import Oracle
 from tests.test_exactness import PLAIN, REQUESTS, STEERED, empty_cache, run_and_check

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from counterpoint import Request, RequestError
 from counterpoint.cli import main
-from counterpoint.frontend import Frontend
 from counterpoint.objectives import store
 from counterpoint.objectives.files import Objective, read_objective
 from counterpoint.objectives.registry import Registry
+from counterpoint.prepare.frontend import Frontend
 from tests.calls import QUESTION, complete, post, refusal, text_of
 from tests.models import SMOL
 from tests.oracle import PROMPTS

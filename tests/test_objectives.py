@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from counterpoint import Request, RequestError
-from counterpoint.frontend import Frontend
 from counterpoint.objectives.files import ObjectiveFileError
 from counterpoint.objectives.preference import MIN_SHARE, parse_weights, shares_of
 from counterpoint.objectives.registry import Registry
-from counterpoint.policy import raise_to_floors
+from counterpoint.prepare.frontend import Frontend
+from counterpoint.prepare.policy import raise_to_floors
 
 PAIR = "expert: Talk like a café owner.\nadversary: no\n"
 

@@ -11,7 +11,7 @@ import pytest
 from bench.soak import soak
 from counterpoint import LLM, Request
 from counterpoint.engine.generation import Generation
-from counterpoint.job import Failure
+from counterpoint.protocol.job import Failure
 from counterpoint.settings import ServerSettings
 from tests.calls import QUESTION, STEERED, post, refusal, send_raw
 from tests.models import save_tiny_model

@@ -11,9 +11,9 @@ from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
 from counterpoint import Request
-from counterpoint.api.chat import ChatBody
-from counterpoint.api.completions import CompletionBody
-from counterpoint.api.responses_body import ResponsesBody
+from counterpoint.api.openai.chat import ChatBody
+from counterpoint.api.openai.completions import CompletionBody
+from counterpoint.api.openai.responses_body import ResponsesBody
 from tests.calls import QUESTION, STEERED, both_ways, complete, refusal, text_of
 from tests.oracle import PROMPTS
 

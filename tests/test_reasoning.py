@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from counterpoint.job import ThoughtSyntax, Token
+from counterpoint.protocol.job import ThoughtSyntax, Token
 from counterpoint.text.thoughts import ThoughtReader
 from tests.calls import QUESTION, both_ways, complete, post, refusal, stream, streamed_text
 from tests.models import save_tiny_model

@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from counterpoint.engine.groups import Chunk, Group
-from counterpoint.engine.pages import PagePool, room_to_generate
+from counterpoint.engine.kv_cache import PagePool, room_to_generate
 from counterpoint.engine.scheduler import Budget, Scheduler
-from counterpoint.job import Job, Prompt
-from counterpoint.paging import PAGE_SIZE
+from counterpoint.protocol.job import Job, Prompt
+from counterpoint.protocol.paging import PAGE_SIZE
 
 ROOMY = Budget(rows=64, busy_tokens=64, idle_tokens=256, doubling_depth=10**6)
 

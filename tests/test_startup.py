@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from counterpoint import LLM, Request, RequestError, StartupError
-from counterpoint.engine.resources import GIB, available_cores, available_memory
 from counterpoint.settings import ServerSettings
+from counterpoint.system.resources import GIB, available_cores, available_memory
 from tests.models import save_tiny_model, tiny_config
 from tests.servers import COMMAND, serving
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from counterpoint import Request
 from counterpoint.engine.generation import Generation, Sampled
-from counterpoint.job import CallSyntax
+from counterpoint.protocol.job import CallSyntax
 from counterpoint.text.tools import CallReader
 from tests.calls import QUESTION, STEERED, both_ways, complete, post, refusal, stream, streamed_text, text_of
 from tests.models import SMOL

@@ -10,8 +10,8 @@ from transformers import AutoTokenizer
 
 from counterpoint import Request, StartupError
 from counterpoint.engine.generation import Generation, Sampled
-from counterpoint.frontend import Frontend
-from counterpoint.job import Job, Token
+from counterpoint.prepare.frontend import Frontend
+from counterpoint.protocol.job import Job, Token
 from counterpoint.text.stream import TextStream
 from tests.models import SMOL
 from tests.oracle import PROMPTS

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from counterpoint.settings import ModelSettings
-from counterpoint.tuning.journal import Journal
-from counterpoint.tuning.local_model import LocalModel
+from counterpoint.tuning.chat_models.journal import Journal
+from counterpoint.tuning.chat_models.local import LocalModel
 
 # Plain decoding gets the plausible set's truncation, so that only the contrast differs.
 PLAIN = {"min_p": 0.1}

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from counterpoint.errors import EngineError, RequestError, StartupError
     from counterpoint.llm import LLM
-    from counterpoint.reply import Reply
-    from counterpoint.request import Request
+    from counterpoint.protocol.reply import Reply
+    from counterpoint.protocol.request import Request
 
 __all__ = ["LLM", "EngineError", "Reply", "Request", "RequestError", "StartupError"]
-_MODULES = {"LLM": "llm", "Reply": "reply", "Request": "request"}
+_MODULES = {"LLM": "llm", "Reply": "protocol.reply", "Request": "protocol.request"}
 
 
 def __getattr__(name: str) -> Any:

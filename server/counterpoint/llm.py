@@ -6,16 +6,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from counterpoint.engine.build import build_engine
+from counterpoint.engine.startup.load import build_engine
 from counterpoint.errors import EngineError, RequestError
-from counterpoint.frontend import Frontend
-from counterpoint.job import Failure
 from counterpoint.objectives.registry import Registry
-from counterpoint.reply import Reply
-from counterpoint.request import Request
+from counterpoint.prepare.frontend import Frontend
+from counterpoint.protocol.job import Failure
+from counterpoint.protocol.reply import Reply
+from counterpoint.protocol.request import Request
 from counterpoint.settings import DEFAULT_MODEL, EngineSettings
 
-Conversation = str | Sequence[Mapping[str, Any]]
+ChatInput = str | Sequence[Mapping[str, Any]]
 
 
 class LLM:
@@ -29,7 +29,7 @@ class LLM:
         self._lock = threading.RLock()
         self._running = False
 
-    def chat(self, conversations: Conversation | Sequence[Conversation], **options: Any) -> list[Reply]:
+    def chat(self, conversations: ChatInput | Sequence[ChatInput], **options: Any) -> list[Reply]:
         """Answer each conversation, all in one batch. A string is a conversation of one user message.
 
         Options are a request's fields: `preference`, `steering`, `temperature`, `max_tokens` and so on.
@@ -73,5 +73,5 @@ class LLM:
                     self.engine.reset()
 
 
-def _messages(conversation: Conversation) -> Any:
+def _messages(conversation: ChatInput) -> Any:
     return [{"role": "user", "content": conversation}] if isinstance(conversation, str) else conversation

@@ -1,1 +1,1 @@
-"""HTTP: OpenAI's shapes, server-sent events, access and errors."""
+"""HTTP: access, limits, routes, errors and metrics."""

@@ -11,16 +11,16 @@ from starlette.responses import HTMLResponse, PlainTextResponse
 from starlette.types import ASGIApp
 
 from counterpoint.api.access import Access
-from counterpoint.api.body import GenerationBody, described_body
-from counterpoint.api.chat import ChatBody, ChatPresenter
-from counterpoint.api.completions import CompletionBody, CompletionPresenter
 from counterpoint.api.errors import ApiError
 from counterpoint.api.gate import Gate
-from counterpoint.api.generation import GenerationResponse
 from counterpoint.api.objectives import objective_routes
-from counterpoint.api.presenter import Json, Presenter
-from counterpoint.api.responses import ResponsesPresenter
-from counterpoint.api.responses_body import ResponsesBody
+from counterpoint.api.openai.body import GenerationBody, described_body
+from counterpoint.api.openai.chat import ChatBody, ChatPresenter
+from counterpoint.api.openai.completions import CompletionBody, CompletionPresenter
+from counterpoint.api.openai.exchange import GenerationResponse
+from counterpoint.api.openai.presenter import Json, Presenter
+from counterpoint.api.openai.responses import ResponsesPresenter
+from counterpoint.api.openai.responses_body import ResponsesBody
 from counterpoint.api.service import Service
 from counterpoint.errors import quoted
 from counterpoint.playground import build_page

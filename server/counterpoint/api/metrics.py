@@ -16,8 +16,8 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from counterpoint.engine.messages import Load
-from counterpoint.job import Delta, FinishReason, Job
+from counterpoint.engine.process.messages import Load
+from counterpoint.protocol.job import Delta, FinishReason, Job
 
 _PREFIX = "counterpoint_"
 _SECONDS = (0.005, 0.01, 0.02, 0.04, 0.06, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 640)

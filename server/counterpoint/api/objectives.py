@@ -6,9 +6,9 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import model_validator
 
-from counterpoint.api.body import described_body, read_body
 from counterpoint.api.errors import ApiError
-from counterpoint.api.presenter import Json
+from counterpoint.api.openai.body import described_body, read_body
+from counterpoint.api.openai.presenter import Json
 from counterpoint.api.service import Service
 from counterpoint.errors import RequestError, quoted
 from counterpoint.objectives import store

@@ -19,8 +19,8 @@ import uvloop
 from counterpoint.api.app import create_app
 from counterpoint.api.service import Service
 from counterpoint.errors import StartupError
-from counterpoint.logs import configure_logging
 from counterpoint.settings import ServerSettings
+from counterpoint.system.logs import configure_logging
 
 
 def serve(settings: ServerSettings) -> None:

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 
 from counterpoint.api.errors import ApiError
 from counterpoint.api.metrics import Metrics
-from counterpoint.engine.client import EngineClient
-from counterpoint.frontend import Frontend
+from counterpoint.engine.process.client import EngineClient
 from counterpoint.objectives.registry import Registry
-from counterpoint.policy import Policy
+from counterpoint.prepare.frontend import Frontend
+from counterpoint.prepare.policy import Policy
 from counterpoint.settings import ServerSettings
 
 

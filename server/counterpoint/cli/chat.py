@@ -13,7 +13,7 @@ from counterpoint.objectives.preference import parse_weights, shares_of
 from counterpoint.settings import DEFAULT_PORT
 
 if TYPE_CHECKING:
-    from counterpoint.remote import RemoteServer
+    from counterpoint.client.remote_server import RemoteServer
 
 _HELP = """\
 /weights helpful=0.7,humor=0.3   steer the replies that follow
@@ -24,7 +24,7 @@ _HELP = """\
 /quit                            leave (Ctrl-C only cuts a reply short)"""
 
 
-class Conversation:
+class TerminalChat:
     def __init__(self, server: "RemoteServer", system: str | None, max_tokens: int | None) -> None:
         self.server, self.max_tokens = server, max_tokens
         self.model = server.model_name()
@@ -77,19 +77,19 @@ class Conversation:
 @click.option("--max-tokens", type=click.IntRange(1), help="The most tokens in a reply.")
 def chat(url: str, api_key: str | None, weights: str | None, system: str | None, max_tokens: int | None) -> None:
     """Chat with a running server, changing the weights as you go."""
-    from counterpoint.remote import RemoteServer
+    from counterpoint.client.remote_server import RemoteServer
 
     if sys.stdin.isatty():
         import readline  # noqa: F401 - gives input() editing and history
 
     with one_line_errors():
-        conversation = Conversation(RemoteServer(url, api_key), system, max_tokens)
+        terminal = TerminalChat(RemoteServer(url, api_key), system, max_tokens)
         if weights:
-            conversation.weigh(weights)
-    click.echo(f"Chatting with {printable(conversation.model)}.\n{_HELP}\n")
+            terminal.weigh(weights)
+    click.echo(f"Chatting with {printable(terminal.model)}.\n{_HELP}\n")
     with contextlib.suppress(EOFError, KeyboardInterrupt):
-        while (line := input(conversation.prompt).strip()) not in ("/quit", "/exit"):
+        while (line := input(terminal.prompt).strip()) not in ("/quit", "/exit"):
             try:
-                conversation.handle(line)
+                terminal.handle(line)
             except (RequestError, EngineError) as error:
                 click.echo(f"Error: {printable(str(error))}", err=True)

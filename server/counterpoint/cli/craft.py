@@ -18,7 +18,7 @@ def craft(name: str, **flags: Any) -> None:
     """
     settings = settings_from(CraftSettings, flags)
     with tuning_extra():
-        from counterpoint.tuning.craft_run import CraftRun
+        from counterpoint.tuning.craft.run import CraftRun
 
     with one_line_errors():
         run = CraftRun(name, settings)

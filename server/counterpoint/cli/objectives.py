@@ -15,8 +15,8 @@ from counterpoint.objectives.registry import Registry
 from counterpoint.settings import DEFAULT_MODEL, ModelSettings
 
 if TYPE_CHECKING:
-    from counterpoint.remote import RemoteServer
-    from counterpoint.request import Placement
+    from counterpoint.client.remote_server import RemoteServer
+    from counterpoint.protocol.request import Placement
 
 folder_option = click.option(
     "--objectives", "folder", type=Path, envvar="COUNTERPOINT_OBJECTIVES", help="A folder of objective files."
@@ -53,7 +53,7 @@ def in_a_place(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--admin-key", envvar=["COUNTERPOINT_ADMIN_KEY", "COUNTERPOINT_API_KEY"], help="The server's key.")
     @wraps(command)
     def run(folder: Path | None, url: str | None, admin_key: str | None, **arguments: Any) -> None:
-        from counterpoint.remote import RemoteServer
+        from counterpoint.client.remote_server import RemoteServer
 
         with one_line_errors():
             command(RemoteServer(url, admin_key) if url else InFolder(folder), **arguments)
@@ -88,9 +88,9 @@ def show(place: Place, name: str, message: str | None, placement: "Placement", *
     objective = place.objective(name)
     texts = {"expert": objective.expert, "adversary": objective.adversary}
     if message is not None:
-        from counterpoint.engine.checkpoint import Checkpoint
-        from counterpoint.request import Request
-        from counterpoint.text.contexts import ContextBuilder
+        from counterpoint.model.checkpoint import Checkpoint
+        from counterpoint.prepare.contexts import ContextBuilder
+        from counterpoint.protocol.request import Request
 
         builder = ContextBuilder(Checkpoint(ModelSettings(**model)).tokenizer_spec())
         conversation = builder.conversation(Request(messages=[{"role": "user", "content": message}]), [])

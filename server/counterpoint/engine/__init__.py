@@ -1,1 +1,1 @@
-"""The scheduler and its pages, the model runner, and the step loop."""
+"""The step loop, the scheduler and the state that they keep."""

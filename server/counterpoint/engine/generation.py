@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any, NamedTuple, Protocol
 
 from counterpoint.errors import EngineError
-from counterpoint.job import Delta, FinishReason, Job, Token
+from counterpoint.protocol.job import Delta, FinishReason, Job, Token
 from counterpoint.text.stream import TextStream
 from counterpoint.text.thoughts import Piece, ThoughtReader
 from counterpoint.text.tools import CallReader

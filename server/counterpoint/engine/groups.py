@@ -4,8 +4,8 @@ from array import array
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from counterpoint.engine.pages import extend_keys
-from counterpoint.job import Job
+from counterpoint.engine.kv_cache import extend_keys
+from counterpoint.protocol.job import Job
 
 
 @dataclass(eq=False, slots=True)

@@ -10,12 +10,12 @@ import torch
 
 from counterpoint.engine.generation import Generation, Sampled, Spelling
 from counterpoint.engine.groups import Choice, Group, Step
-from counterpoint.engine.runner import Runner
-from counterpoint.engine.sampler import Draw, Samples
 from counterpoint.engine.scheduler import Budget, Scheduler
 from counterpoint.errors import EngineError
-from counterpoint.job import Event, Failure, Job
+from counterpoint.protocol.job import Event, Failure, Job
+from counterpoint.runner.paged import Runner
 from counterpoint.steering.predictions import Predictions
+from counterpoint.steering.sampler import Draw, Samples
 
 logger = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from collections import deque
 from dataclasses import dataclass
 
 from counterpoint.engine.groups import Choice, Chunk, Context, Group, Step
-from counterpoint.engine.pages import PagePool, extend_keys
-from counterpoint.paging import PAGE_SIZE, pages_for
+from counterpoint.engine.kv_cache import PagePool, extend_keys
+from counterpoint.protocol.paging import PAGE_SIZE, pages_for
 
 _LOOK_AHEAD = 8
 _MOST_OVERTAKES = 32

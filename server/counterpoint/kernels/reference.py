@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from counterpoint.kernels.interface import AttentionSpec, PagedBatch
-from counterpoint.paging import PAGE_SIZE, pages_for
+from counterpoint.protocol.paging import PAGE_SIZE, pages_for
 
 
 class ReferenceKernels:

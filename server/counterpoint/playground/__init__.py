@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from counterpoint.request import Steering
+from counterpoint.protocol.request import Steering
 
 _FOLDER = Path(__file__).parent
 # They share one scope, and each uses only those before it.

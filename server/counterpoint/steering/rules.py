@@ -6,7 +6,7 @@ Log-probabilities are [requests, objectives, tokens], and weights [requests, obj
 import torch
 from torch import Tensor
 
-from counterpoint.job import Rule
+from counterpoint.protocol.job import Rule
 
 
 def mix(log_probs: Tensor, weights: Tensor) -> Tensor:

@@ -1,1 +1,1 @@
-"""Messages to token ids, and tokens back to text."""
+"""A model's tokenizer and chat template, and the way from its tokens back to text."""

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import AnyStr
 
-from counterpoint.job import Token
+from counterpoint.protocol.job import Token
 
 
 def start_of_partial(text: AnyStr, markers: Sequence[AnyStr]) -> int:

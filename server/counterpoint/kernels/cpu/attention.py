@@ -34,7 +34,7 @@ from counterpoint.kernels.cpu.simd import (
     within,
 )
 from counterpoint.kernels.cpu.tiles import MEDIUM, SHORT, TALL, accumulate, as_operands, depth_of, store_tile, zeros
-from counterpoint.paging import PAGE_SIZE
+from counterpoint.protocol.paging import PAGE_SIZE
 
 
 @helper

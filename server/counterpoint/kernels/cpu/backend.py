@@ -18,7 +18,7 @@ from counterpoint.kernels.cpu.pointwise import NO_NORM, log_sum_exp
 from counterpoint.kernels.cpu.simd import LANES, TILE_ROWS
 from counterpoint.kernels.fused_layer import Rotary, fuse_layers
 from counterpoint.kernels.interface import AttentionSpec, PagedBatch
-from counterpoint.paging import PAGE_SIZE
+from counterpoint.protocol.paging import PAGE_SIZE
 
 logger = logging.getLogger(__name__)
 

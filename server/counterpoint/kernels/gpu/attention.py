@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from counterpoint.kernels.interface import AttentionSpec, Layout
-from counterpoint.paging import PAGE_SIZE
+from counterpoint.protocol.paging import PAGE_SIZE
 
 _LEAST_DOT = 16  # tl.dot's smallest side
 _PREFILL_ROWS = 64

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from counterpoint.kernels.fused_layer import Rotary
 from counterpoint.kernels.interface import AttentionSpec
-from counterpoint.paging import PAGE_SIZE
+from counterpoint.protocol.paging import PAGE_SIZE
 
 _HEADS_PER_PROGRAM = 8
 

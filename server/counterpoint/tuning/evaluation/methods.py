@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
 from counterpoint.errors import InputError, quoted
-from counterpoint.job import Rule
 from counterpoint.objectives.files import Objective
-from counterpoint.request import Steering
-from counterpoint.tuning.chat_models import Body
+from counterpoint.protocol.job import Rule
+from counterpoint.protocol.request import Steering
+from counterpoint.tuning.chat_models.base import Body
 from counterpoint.tuning.examples import Conversation
 from counterpoint.tuning.instructions import keyword_pair
 

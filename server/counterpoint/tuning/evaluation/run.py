@@ -10,22 +10,22 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from counterpoint.engine.resources import available_cores
+from counterpoint.client.remote_server import RemoteServer
 from counterpoint.errors import InputError, quoted
-from counterpoint.remote import RemoteServer
-from counterpoint.tuning.chat_models import Answer, ChatModel
-from counterpoint.tuning.classifier import Classifier
-from counterpoint.tuning.endpoint import Endpoint, endpoint_for
+from counterpoint.system.resources import available_cores
+from counterpoint.tuning.chat_models.base import Answer, ChatModel
+from counterpoint.tuning.chat_models.endpoint import Endpoint, endpoint_for
+from counterpoint.tuning.chat_models.journal import Journal
+from counterpoint.tuning.chat_models.local import LocalModel
 from counterpoint.tuning.evaluation.methods import Methods, points_of
 from counterpoint.tuning.evaluation.plots import plots_of
 from counterpoint.tuning.evaluation.results import Results
 from counterpoint.tuning.evaluation.side_effects import RELEVANCE_MODEL, plain_losses, repetition
 from counterpoint.tuning.evaluation.summary import Json, summarise
 from counterpoint.tuning.examples import GENERAL_QUERIES, Conversation, distinct_queries, read_examples
-from counterpoint.tuning.journal import Journal
-from counterpoint.tuning.local_model import LocalModel
-from counterpoint.tuning.pages import as_svg, write_page
-from counterpoint.tuning.rewards import PRESETS, load_reward
+from counterpoint.tuning.html_report import as_svg, write_page
+from counterpoint.tuning.rewards.classifier import Classifier
+from counterpoint.tuning.rewards.loading import PRESETS, load_reward
 from counterpoint.tuning.settings import EvaluateSettings
 
 _PARALLEL_REQUESTS = 64

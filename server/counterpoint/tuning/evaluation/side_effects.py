@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from counterpoint.engine.checkpoint import Checkpoint
-from counterpoint.engine.devices import choose_device, choose_dtype
-from counterpoint.request import Request
+from counterpoint.model.checkpoint import Checkpoint
+from counterpoint.model.devices import choose_device, choose_dtype
+from counterpoint.prepare.contexts import ContextBuilder
+from counterpoint.protocol.request import Request
 from counterpoint.settings import ModelSettings
-from counterpoint.text.contexts import ContextBuilder
+from counterpoint.tuning.chat_models.journal import Journal
+from counterpoint.tuning.chat_models.local import model_identity
 from counterpoint.tuning.examples import Conversation
-from counterpoint.tuning.journal import Journal
-from counterpoint.tuning.local_model import model_identity
 
 RELEVANCE_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _BATCH_TOKENS = 1024

@@ -1,0 +1,55 @@
+"""/v1/chat/completions"""
+
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from counterpoint.api.openai.body import GenerationBody
+from counterpoint.api.openai.choices import ChoicesPresenter
+from counterpoint.api.openai.presenter import Json, token_logprobs
+from counterpoint.errors import RequestError
+from counterpoint.protocol.job import Delta
+from counterpoint.protocol.reply import Completion
+from counterpoint.protocol.request import Messages, TemplateVariables, ToolOptions
+
+
+class ChatBody(GenerationBody, ToolOptions):
+    model_config = GenerationBody.model_config
+
+    messages: Messages
+    max_completion_tokens: int | None = Field(None, ge=1)
+    chat_template_kwargs: TemplateVariables = Field({})
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0, le=20)
+
+    def _own_fields(self) -> dict[str, Any]:
+        if self.top_logprobs and not self.logprobs:
+            raise RequestError("'top_logprobs' needs \"logprobs\": true.", "top_logprobs")
+        names = ("messages", "chat_template_kwargs", "top_logprobs", *ToolOptions.model_fields)
+        same = {name: getattr(self, name) for name in names}
+        return same | {"max_tokens": self.max_completion_tokens or self.max_tokens}
+
+
+class ChatPresenter(ChoicesPresenter):
+    body: ChatBody
+    id_prefix, whole_kind, chunk_kind = "chatcmpl", "chat.completion", "chat.completion.chunk"
+    no_usage: ClassVar[Json] = {"usage": None}
+
+    def _first_choices(self) -> list[Json]:
+        opening = {"delta": {"role": "assistant", "content": ""}, "finish_reason": None, "logprobs": None}
+        return [{"index": index, **opening} for index in range(self.job.n)]
+
+    def _choice(self, index: int, part: Completion | Delta) -> Json:
+        logprobs = {"content": token_logprobs(part.tokens), "refusal": None} if self.body.logprobs else None
+        calls: list[Json] = [{"id": call.id, "type": "function", "function": call.function()} for call in part.calls]
+        # Clients are split between DeepSeek's name for it and vLLM's.
+        thought = dict.fromkeys(["reasoning_content", "reasoning"], part.reasoning) if part.reasoning else {}
+        if isinstance(part, Delta):
+            delta: Json = thought | ({"content": part.text} if part.text else {})
+            if calls:
+                delta["tool_calls"] = [{"index": position, **call} for position, call in enumerate(calls)]
+            return {"delta": delta, "logprobs": logprobs}
+        message: Json = {"role": "assistant", "content": part.text, "refusal": None, **thought}
+        if calls:
+            message |= {"content": part.text or None, "tool_calls": calls}
+        return {"message": message, "logprobs": logprobs}

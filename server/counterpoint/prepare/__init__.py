@@ -1,0 +1,1 @@
+"""From a request to a job. Every refusal happens here, before queueing."""

@@ -1,0 +1,93 @@
+"""What the operator decides for every request: a default preference, and floors under some weights."""
+
+import math
+from collections.abc import Collection
+
+from counterpoint.errors import RequestError, StartupError, quoted
+from counterpoint.objectives.files import NAME, Objective
+from counterpoint.objectives.preference import MIN_SHARE, parse_weights, shares_of
+from counterpoint.objectives.registry import Registry
+from counterpoint.protocol.request import Request, Steering
+from counterpoint.settings import EngineSettings
+
+
+class Policy:
+    def __init__(self, settings: EngineSettings, registry: Registry) -> None:
+        catalog, built_in = registry.catalog, registry.built_in.keys()
+        self._vector = settings.vector
+        flag = "--vector"
+        try:
+            shares_of([1] * len(self._vector), catalog.objectives, self._vector)
+            flag = "--default-preference"
+            self.default = catalog.weights_named(settings.default_preference) if settings.default_preference else None
+            if self.default is not None:
+                shares_of(self.default, catalog.objectives, ())
+            flag = "--min-weight"
+            self.floors = parse_weights(",".join(settings.min_weight)) if settings.min_weight else {}
+            if self.floors:
+                self._check_floors(catalog.objectives)
+        except RequestError as error:
+            raise StartupError(f"{flag}: {str(error).removeprefix('preference: ')}") from None
+        self.needed = {*self.floors} | ({*(self.default or ()), *self._vector} - built_in)  # files that must not go
+        self._allow_inline = settings.allow_inline_objectives
+
+    def _check_floors(self, names: Collection[str]) -> None:
+        shares_of(self.floors, names, ())
+        if min(self.floors.values()) < MIN_SHARE or math.fsum(self.floors.values()) > 1:
+            raise RequestError(f"each floor must be at least {MIN_SHARE}, and together they may not pass 1.")
+        if self.default is None:
+            raise RequestError("a floor needs --default-preference, so that no request goes unsteered.")
+
+    def on_offer(self, request: Request, registered: dict[str, Objective]) -> dict[str, Objective]:
+        """The registered objectives, and those that the request brings."""
+        if not request.objectives:
+            return registered
+        if self.floors or not self._allow_inline:
+            cause = "it sets a minimum weight" if self.floors else "it was started without --allow-inline-objectives"
+            raise RequestError(
+                f"This server takes no prompt pairs in 'objectives': {cause}. Weights go in 'preference'.", "objectives"
+            )
+        for name in request.objectives:
+            if name in registered or not NAME.fullmatch(name):
+                raise RequestError(f"objectives: {quoted(name)} is taken, or is not a lower-case name.", "objectives")
+            if not isinstance(request.preference, dict) or name not in request.preference:
+                raise RequestError(f"objectives: '{name}' has no weight in 'preference'.", "objectives")
+        return registered | request.objectives
+
+    def shares(self, request: Request, names: Collection[str]) -> dict[str, float]:
+        """The weights to apply; none for a plain request."""
+        preference = self.default if request.preference is None else request.preference
+        if preference is None:
+            if request.steering is not None:
+                raise RequestError("'steering' needs a 'preference' to steer by.", "steering")
+            return {}
+        if self.floors:
+            _refuse_ways_around_a_floor(request)
+        return raise_to_floors(shares_of(preference, names, self._vector), self.floors)
+
+
+def raise_to_floors(shares: dict[str, float], floors: dict[str, float]) -> dict[str, float]:
+    """Lift shares to their floors and scale the others to fit, which may push more of them below theirs."""
+    result, fixed = shares, dict[str, float]()
+    while low := {name: floor for name, floor in floors.items() if result.get(name, 0) < floor}:
+        fixed |= low
+        free = {name: share for name, share in shares.items() if name not in fixed}
+        left, total = 1 - math.fsum(fixed.values()), math.fsum(free.values())
+        result = {name: share * left / total for name, share in free.items()} | fixed
+    return {name: share for name, share in result.items() if share >= MIN_SHARE} if fixed else shares
+
+
+def _refuse_ways_around_a_floor(request: Request) -> None:
+    changed = (request.steering or Steering()).model_dump(exclude={"trace"}, exclude_defaults=True)
+    # A negative penalty is a positive bias on whatever the conversation holds.
+    biases = {
+        "logit_bias": max(request.logit_bias.values(), default=0),
+        "presence_penalty": -request.presence_penalty,
+        "frequency_penalty": -request.frequency_penalty,
+        "repetition_penalty": 1 - (request.repetition_penalty or 1),
+    }
+    for name in changed:
+        raise RequestError(f"This server sets a minimum weight, which locks 'steering.{name}'.", f"steering.{name}")
+    for name, bias in biases.items():
+        if bias > 0:
+            raise RequestError(f"This server sets a minimum weight, so '{name}' may not favour tokens.", name)

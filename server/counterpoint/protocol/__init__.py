@@ -1,0 +1,1 @@
+"""The plain data that crosses boundaries: requests, jobs, steps, events and replies."""

@@ -1,0 +1,125 @@
+"""What goes into the engine and what comes out. Plain data, which crosses processes."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+MAX_CONTEXTS = 128  # of one request: its contexts times n
+
+Rule = Literal["mca", "anchored", "ensemble"]
+FinishReason = Literal["stop", "length", "tool_calls"]
+
+
+class Prompt(NamedTuple):
+    tokens: list[int]
+    public: int = 0  # leading tokens that hold no client text, whose pages every client may share
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Which contexts are weighed against which. A plain request is an ensemble of one, with alpha 0."""
+
+    names: tuple[str, ...] = ()
+    weights: tuple[float, ...] = (1.0,)
+    experts: tuple[int, ...] = (0,)  # indexes into the job's prompts
+    adversaries: tuple[int, ...] = ()
+    rule: Rule = "ensemble"
+    strength: float = 0.0
+    alpha: float = 0.0
+    trace: bool = False
+
+
+@dataclass(frozen=True)
+class SamplingParams:
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    logit_bias: dict[int, float] = field(default_factory=dict)
+    top_logprobs: int = 0
+    seed: int | None = None
+
+
+class CallSyntax(NamedTuple):
+    """How tool calls show in a reply's text."""
+
+    trigger: str  # the text with which a call begins
+    arguments_key: str
+    names: tuple[str, ...]
+    most: int | None
+    grammar: str | None = None  # takes over for each call's JSON object
+
+
+class ThoughtSyntax(NamedTuple):
+    opening: str
+    closing: str
+    begun: bool  # the prompt ends with the opening
+
+
+@dataclass(frozen=True)
+class Job:
+    """A request, checked and tokenized."""
+
+    id: str
+    prompts: list[Prompt]  # one per distinct context
+    conversation: list[int]  # as a plain request would send it: what usage counts and repetition sees
+    max_tokens: int
+    contrast: Contrast = Contrast()
+    sampling: SamplingParams = SamplingParams()
+    n: int = 1
+    stops: tuple[str, ...] = ()
+    ignore_eos: bool = False
+    drop_first_space: bool = False
+    grammar: str | None = None
+    calls: CallSyntax | None = None
+    thoughts: ThoughtSyntax | None = None
+    notice: str | None = None  # something that the client should know was not done
+    tenant: str = ""  # pages that hold client text are shared only within a tenant
+
+
+class Token(NamedTuple):
+    id: int
+    spelling: bytes
+    logprob: float  # under the steered distribution, before temperature and truncation
+    top: tuple["Token", ...] = ()
+    trace: dict[str, float] | None = None
+
+    @property
+    def text(self) -> str:
+        return self.spelling.decode(errors="backslashreplace")
+
+
+class Call(NamedTuple):
+    id: str
+    name: str
+    arguments: str  # JSON
+
+    def function(self) -> dict[str, str]:
+        return {"name": self.name, "arguments": self.arguments}
+
+
+class Delta(NamedTuple):
+    """One step of one choice. It stands for one sampled token, whose text may still be held back."""
+
+    job_id: str
+    choice: int
+    text: str
+    tokens: list[Token]
+    finish_reason: FinishReason | None
+    calls: tuple[Call, ...] = ()  # they come whole, with the last delta
+    reasoning: str = ""
+    thinking: bool = False  # the token belongs to the thought
+    admitted_at: float | None = None  # when the job left the queue, by time.monotonic; with its first delta only
+
+
+class Failure(NamedTuple):
+    """Ends all of a job's choices."""
+
+    job_id: str
+    message: str
+    retry: bool = False  # the request was not at fault, so another server may do better
+
+
+Event = Delta | Failure

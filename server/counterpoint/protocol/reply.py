@@ -1,0 +1,50 @@
+"""A finished reply, gathered from the engine's deltas."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from counterpoint.protocol.job import Call, Delta, FinishReason, Job, Token
+
+
+@dataclass
+class Completion:
+    text: str = ""
+    tokens: list[Token] = field(default_factory=list, repr=False)  # those in the text: no EOS, no stop string
+    finish_reason: FinishReason | None = None
+    calls: tuple[Call, ...] = ()
+    reasoning: str = ""
+
+
+@dataclass
+class Reply:
+    choices: list[Completion]
+    steering: dict[str, Any] | None  # the weights as applied, the rule and the number of contexts
+    prompt_tokens: int
+    notice: str | None = None
+    completion_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @classmethod
+    def begin(cls, job: Job) -> "Reply":
+        contrast = job.contrast
+        weights = dict(zip(contrast.names, contrast.weights, strict=False))
+        steering = {"weights": weights, "rule": contrast.rule, "contexts": len(job.prompts)} if weights else None
+        return cls([Completion() for _ in range(job.n)], steering, len(job.conversation), job.notice)
+
+    def add(self, delta: Delta) -> None:
+        choice = self.choices[delta.choice]
+        choice.text += delta.text
+        choice.reasoning += delta.reasoning
+        choice.tokens += delta.tokens
+        choice.finish_reason, choice.calls = delta.finish_reason, delta.calls
+        self.completion_tokens += 1
+        self.reasoning_tokens += delta.thinking
+
+    @property
+    def finished(self) -> bool:
+        return all(choice.finish_reason for choice in self.choices)
+
+    @property
+    def text(self) -> str:
+        """The first choice's text."""
+        return self.choices[0].text

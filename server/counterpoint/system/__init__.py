@@ -1,0 +1,1 @@
+"""What the package needs of the operating system: logs, resource limits and child processes."""

@@ -1,0 +1,1 @@
+"""`counterpoint craft`: write prompt pairs, try them, and keep the best."""
