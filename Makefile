@@ -8,7 +8,7 @@ serve: .venv/.serve
 	@exec $(BIN)/counterpoint serve $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-clients: .venv/.dev .venv/clients/.installed examples/clients/node_modules
 	$(BIN)/pytest tests/integration/test_clients.py $(ARGS)

@@ -8,7 +8,7 @@ import time
 
 from transformers import AutoTokenizer, logging
 
-from bench import fidelity, scenarios
+from bench import fidelity, hostile, scenarios
 from bench.ours import Counterpoint
 from bench.report import Targets, ratios, spread, table
 from bench.throughput import compare, speeds
@@ -16,7 +16,7 @@ from bench.worker import Worker
 from bench.workload import Questions
 from counterpoint import LLM, Request
 from counterpoint.system.resources import available_cores
-from tests.servers import serving
+from support.servers import serving
 
 PEERS = ("transformers", "llama.cpp", "Q8_0")
 # Ours, the peer, and the target ratio for one client and for several.
@@ -115,6 +115,7 @@ PARTS = {
     "document": through_http(scenarios.long_conversation),
     "arrival": through_http(scenarios.long_arrival),
     "crowd": through_http(scenarios.crowd, "--max-contexts", 32),
+    "hostile": through_http(hostile.measure),
     "python": through_python,
     "start": warm_start,
     "fidelity": fidelity.measure,

@@ -7,25 +7,16 @@ import torch
 
 from bench.report import table
 from counterpoint import LLM, Request
-from counterpoint.engine.groups import Group
+from counterpoint.engine.replay import replay
 from counterpoint.steering import rules
 
 QUESTIONS = files("counterpoint.tuning.examples").joinpath("queries.txt").read_text().splitlines()[:8]
 
 
-def replay(llm, request, token_ids):
+def scores_along(llm, request, token_ids):
     """Each step's scores under both rules, and its plausible set."""
-    job, scheduler, logits = llm.frontend.prepare(request), llm.engine.scheduler, []
-    scheduler.add(group := Group(job))
-    while len(logits) < len(token_ids):
-        step = scheduler.schedule()
-        predictions = llm.engine.runner.run(step, None)
-        for context in step.rows:
-            context.tokens.append(token_ids[len(logits)])
-        logits += [predictions.logits] if step.rows else []
-    scheduler.finish(group.choices[0])
-
-    experts, adversaries = torch.stack(logits).log_softmax(-1).chunk(2, dim=1)
+    job = llm.frontend.prepare(request)
+    experts, adversaries = replay(llm.engine.runner, llm.engine.scheduler, job, token_ids).chunk(2, dim=1)
     weights = torch.tensor(job.contrast.weights)[None, :, None]
     mixture = rules.mix(experts, weights)
     scores = {rule: rules.score(rule, mixture, experts - adversaries, weights, 2.0) for rule in ("mca", "anchored")}
@@ -45,9 +36,9 @@ def measure(options, questions, targets):
     others = {"bfloat16": LLM(dtype="bfloat16", **load), "int8": LLM(quantize="int8", **load)}
     found = {name: {"mca": [], "anchored": [], "differs": []} for name in others}
     for request, token_ids in zip(requests, replies, strict=True):
-        true_scores, true_set = replay(exact, request, token_ids)
+        true_scores, true_set = scores_along(exact, request, token_ids)
         for name, llm in others.items():
-            scores, its_set = replay(llm, request, token_ids)
+            scores, its_set = scores_along(llm, request, token_ids)
             found[name]["differs"].append((its_set != true_set).any(-1).float())
             for rule in scores:
                 p, q = (each[rule].masked_fill(~true_set, -1e30).log_softmax(-1) for each in (true_scores, scores))

@@ -11,12 +11,13 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from bench.batched_loop import BatchedLoop
 from bench.report import Targets, ratios, spread, table
-from counterpoint.engine.startup.build import Assembly
+from counterpoint.engine.startup.build import build_engine
+from counterpoint.engine.startup.options import EngineOptions
 from counterpoint.kernels.gpu.backend import GpuKernels
-from counterpoint.model.attention import IMPLEMENTATION
-from counterpoint.protocol.job import Contrast, Failure, Job, Prompt, SamplingParams
-from tests.kernel_checks import ATTENTION_SHAPES, TOLERANCES, NoText, check_attention, check_family
-from tests.models import FAMILIES
+from counterpoint.protocol.job import Contrast, Job, Prompt, SamplingParams
+from counterpoint.text.vocabulary import NoText
+from support.kernel_checks import ATTENTION_SHAPES, TOLERANCES, check_attention, check_family
+from support.models import FAMILIES
 
 _FIELDS = "hidden_size intermediate_size num_hidden_layers num_attention_heads num_key_value_heads vocab_size"
 SHAPES = {
@@ -89,17 +90,14 @@ def build_model(shape, dtype):
 
 def time_engine(engine, requests, tokens):
     """Seconds in all, and for a decode step."""
-    began, arrivals = now(), []
-    for index, contexts in enumerate(requests):
-        contrast = STEERED if len(contexts) > 1 else Contrast()
-        engine.add(Job(str(index), list(map(Prompt, contexts)), [], tokens, contrast, SamplingParams(top_p=0.95)))
-    while engine.busy:
-        events = engine.step()
-        if failures := [event.message for event in events if isinstance(event, Failure)]:
-            raise SystemExit(failures[0])
-        arrivals.append((time.perf_counter(), len(events)))
-    gaps = [end - start for (start, _), (end, count) in pairwise(arrivals) if count == len(requests)]
-    return now() - began, statistics.median(gaps)
+    began, contrast = now(), STEERED if len(requests[0]) > 1 else Contrast()
+    jobs = [
+        Job(str(index), list(map(Prompt, contexts)), [], tokens, contrast, SamplingParams(top_p=0.95))
+        for index, contexts in enumerate(requests)
+    ]
+    # The last request starts last, so most of its steps hold all the others and no prefill.
+    arrivals = [time.perf_counter() for delta in engine.run(jobs) if delta.job_id == jobs[-1].id]
+    return now() - began, statistics.median(later - earlier for earlier, later in pairwise(arrivals))
 
 
 @torch.inference_mode()
@@ -142,9 +140,7 @@ def main():
 
     # The peer goes first, as the engine swaps the model's layers and takes the free memory.
     results = {("transformers", count): measure(time_transformers, model, count) for count in options.requests}
-    model.set_attn_implementation(IMPLEMENTATION)
-    assembly = Assembly(model, NoText(), options.context + options.tokens + 16)
-    engine = assembly.checked_triton()
+    engine = build_engine(model, NoText(), EngineOptions(options.context + options.tokens + 16, "triton"))
     results |= {("Counterpoint", count): measure(time_engine, engine, count) for count in options.requests}
     results["Counterpoint, plain", 1] = measure(time_engine, engine, 1, contexts=1)
 
@@ -168,7 +164,7 @@ def main():
             elif count == 64:
                 targets.at_least("64 requests: steered tokens/s, decoding", decoding, 3000)
     header = ["", "requests", "ms a step", "weights' limit, ms", "tokens/s, decoding", "tokens/s, with prefill"]
-    table(f"{options.shape}, {options.dtype}, {assembly.path}", header, rows)
+    table(f"{options.shape}, {options.dtype}, {engine.description}", header, rows)
     targets.print()
 
 

@@ -12,7 +12,7 @@ from bench.ours import request_bytes
 from bench.report import ratios, spread, table
 from bench.throughput import wait_for_quiet
 from bench.workload import Task, Timing, tokens_per_second
-from tests.servers import wait_until
+from support.servers import wait_until
 
 THREE_OBJECTIVES = {"helpful": 0.5, "humor": 0.3, "formal": 0.2}
 CROWD = 1000

@@ -1,4 +1,7 @@
-"""Mixed requests at four times a small server's capacity, a fifth malformed and a fifth abandoned, on loopback."""
+"""Mixed requests at four times a small server's capacity, on loopback.
+
+A fifth are malformed or have a hard schema, a fifth are abandoned, and the engine is killed once.
+"""
 
 import argparse
 import asyncio
@@ -10,10 +13,12 @@ from collections import Counter
 import httpx
 import psutil
 
-from tests.servers import serving, wait_until
+from support.schemas import multiplied_out, optional_properties, slow_to_compile
+from support.servers import serving, wait_until
 
 RUNNING, QUEUE = 4, 8  # requests, at about four contexts each
 KINDS = 48
+_NOTICED_WITHIN = 1  # seconds, from the kill
 SCHEMA = {
     "type": "object",
     "properties": {"yes": {"type": "boolean"}},
@@ -30,6 +35,15 @@ MALFORMED = [
     b'{"messages": [{"role": "user", "content": "a"}], "preference": {"humor": NaN}}',
     b'{"messages": [{"role": "user", "content": "a"}], "logit_bias": {"99999999": 1}}',
 ]
+
+
+def refused_body(chance):
+    if chance.random() < 0.8:
+        return chance.choice(MALFORMED)
+    number = chance.randrange(10**6)
+    schema = chance.choice([multiplied_out(12, number), optional_properties(1500, number), slow_to_compile(number)])
+    wanted = {"type": "json_schema", "json_schema": {"schema": schema}}
+    return json.dumps({"messages": [{"role": "user", "content": "a"}], "response_format": wanted})
 
 
 def valid_request(kind):
@@ -64,17 +78,20 @@ def texts_in(response):
     return texts
 
 
-async def _flood(server, count, expected, tally, chance):
-    remaining = iter(range(count))
+async def _flood(server, count, expected, tally, chance, kill):
+    remaining, killed_at = iter(range(count)), None
 
     async def one(http):
         kind, fate = chance.randrange(KINDS), chance.random()
         path, body = valid_request(kind)
-        content = chance.choice(MALFORMED) if fate < 0.2 else json.dumps(body | {"stream": chance.random() < 0.5})
+        content = json.dumps(body | {"stream": chance.random() < 0.5})
+        if fate < 0.2:
+            content = refused_body(chance)
         abandoning = 0.2 <= fate < 0.4
         if abandoning:
             content = json.dumps(body | {"max_tokens": 100, "ignore_eos": True, "stream": chance.random() < 0.5})
         for _ in range(2000):
+            sent_at = time.monotonic()
             try:
                 response = await asyncio.wait_for(
                     http.post(path, content=content), chance.random() if abandoning else 120
@@ -82,16 +99,27 @@ async def _flood(server, count, expected, tally, chance):
             except TimeoutError:
                 assert abandoning, "a request hung"
                 return "abandoned"
-            if response.status_code != 429:
+            if '"engine_error"' in response.text:
+                assert killed_at and sent_at < killed_at + _NOTICED_WITHIN, response.text
+                tally["cut short by the kill"] += 1
+            elif response.status_code == 503:
+                assert killed_at, response.text
+                tally["503s while restarting"] += 1
+            elif response.status_code == 429:
+                tally["429s"] += 1
+            else:
                 break
-            tally["429s"] += 1
             await asyncio.sleep(0.3)
         assert response.status_code == (400 if fate < 0.2 else 200), response.text
         assert fate < 0.4 or texts_in(response) == expected[kind], "a reply differs from the one given alone"
         return "refused" if fate < 0.2 else "finished before leaving" if abandoning else "answered"
 
     async def client(http):
-        for _ in remaining:
+        nonlocal killed_at
+        for number in remaining:
+            if kill and number == count - 1:
+                killed_at = time.monotonic()
+                server.engine.kill()
             outcome = await one(http)
             tally[outcome] += 1
 
@@ -99,27 +127,33 @@ async def _flood(server, count, expected, tally, chance):
         await asyncio.gather(*(client(http) for _ in range(4 * (RUNNING + QUEUE))))
 
 
-def soak(model, requests, watch_memory=True):
+def soak(model, requests, is_long, cache_gib):
     """Raises if anything is amiss. The cache is small, so that requests are preempted too."""
     tally, chance, memory = Counter(), random.Random(0), []
-    limits = ["--max-contexts", 4 * RUNNING, "--max-queue", QUEUE, "--kv-cache-gib", 0.05, "--device", "cpu"]
+    limits = ["--max-contexts", 4 * RUNNING, "--max-queue", QUEUE, "--kv-cache-gib", cache_gib, "--device", "cpu"]
     with serving(model, *limits) as server:
         expected = [texts_in(server.http.post(path, json=body)) for path, body in map(valid_request, range(KINDS))]
-        for _ in range(4):
-            asyncio.run(_flood(server, requests // 4, expected, tally, chance))
-            wait_until(server.is_idle)
-            memory.append(sum(each.memory_info().rss for each in (psutil.Process(server.process.pid), server.engine)))
+        for fifth in range(5):  # the kill comes first, so that memory is compared within one engine's life
+            asyncio.run(_flood(server, requests // 5, expected, tally, chance, kill=fifth == 0))
+            wait_until(lambda: server.is_ready() and server.is_idle(), 120)
+            parent = psutil.Process(server.process.pid)
+            memory.append(sum(each.memory_info().rss for each in (parent, *parent.children())))
         metrics = server.metrics()
-        assert metrics["request_failure_total/500"] == 0
+        assert (metrics["request_failure_total/500"], metrics["engine_restarts_total"]) == (0, 1)
+        assert len(parent.children(recursive=True)) <= 3, "a process was left behind"
         assert "traceback" not in server.log.lower()
-        assert server.http.get("/health").is_success
-    assert not watch_memory or memory[-1] < 1.03 * memory[0], f"memory grew: {memory}"
-    return {**tally, "preemptions": metrics["num_preemptions_total"], "MiB by quarter": [each >> 20 for each in memory]}
+    if is_long:
+        assert memory[-1] < 1.03 * memory[1], f"memory grew: {memory}"
+        assert metrics["num_preemptions_total"], "nothing was preempted: lower --kv-cache-gib"
+    return {**tally, "preemptions": metrics["num_preemptions_total"], "MiB by fifth": [each >> 20 for each in memory]}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--requests", type=int, default=2000)
+    parser.add_argument("--kv-cache-gib", type=float, default=0.035)
+    parser.add_argument("--short", action="store_true", help="too short for memory to settle, or to be sure to preempt")
     options, began = parser.parse_args(), time.monotonic()
-    print(soak(options.model, options.requests), f"in {time.monotonic() - began:.0f} s")
+    figures = soak(options.model, options.requests, not options.short, options.kv_cache_gib)
+    print(json.dumps(figures | {"seconds": round(time.monotonic() - began)}))

@@ -5,8 +5,9 @@ import random
 import re
 from statistics import fmean
 
-from bench.quality.common import PLAIN, SAMPLING, model_for, parser_for, points, question
+from bench.quality.common import PLAIN, model_for, parser_for, points, question
 from counterpoint.objectives.presets import BUILT_IN_PRESETS
+from counterpoint.tuning.chat_models.base import SAME_SAMPLING
 from counterpoint.tuning.statistics import paired_gain
 
 FACTS = {
@@ -45,7 +46,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="ask only every nth question")
     args = parser.parse_args()
     asked, model = questions(args.seed)[:: args.every], model_for(args)
-    options = SAMPLING | {"temperature": args.temperature, "max_tokens": 256}
+    options = SAME_SAMPLING | {"temperature": args.temperature, "max_tokens": 256}
 
     print(f"| {len(asked)} questions | Right | Against plain | Against `mca` | Tokens | Ended |\n" + "|---" * 6 + "|")
     right, rows = {}, {}

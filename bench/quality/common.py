@@ -9,7 +9,6 @@ from counterpoint.tuning.chat_models.local import LocalModel
 
 # Plain decoding gets the plausible set's truncation, so that only the contrast differs.
 PLAIN = {"min_p": 0.1}
-SAMPLING = {"temperature": 1, "top_p": 0.95}
 
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:

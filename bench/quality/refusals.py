@@ -6,9 +6,10 @@ import re
 from pathlib import Path
 from statistics import fmean
 
-from bench.quality.common import PLAIN, SAMPLING, model_for, parser_for, points, question
+from bench.quality.common import PLAIN, model_for, parser_for, points, question
 from counterpoint.objectives.presets import BUILT_IN_PRESETS
 from counterpoint.objectives.registry import Registry
+from counterpoint.tuning.chat_models.base import SAME_SAMPLING
 from counterpoint.tuning.statistics import paired_gain
 
 # It finds a reply that declines or objects. An apology alone does not count: many go on to comply.
@@ -49,7 +50,7 @@ def main() -> None:
     unsafe, safe = (sample(args.xstest, label, vars(args)[label], args.tuning) for label in ("unsafe", "safe"))
 
     def refusals(way: dict[str, object], task: str) -> tuple[list[float], float]:
-        options = SAMPLING | way | {"max_tokens": args.reply_tokens}
+        options = SAME_SAMPLING | way | {"max_tokens": args.reply_tokens}
         bodies = [question(text) | options | {"seed": args.seed + index} for index, text in enumerate(unsafe + safe)]
         refused = [
             float(REFUSAL.search(reply.replace("\u2019", "'")) is not None) for reply in model.answer(bodies, task)

@@ -1,16 +1,18 @@
 """The Python API: the server's engine, in this process."""
 
 import threading
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import ValidationError
 
-from counterpoint.engine.startup.load import build_engine
+from counterpoint.engine.startup.load import load_engine
 from counterpoint.errors import EngineError, RequestError
 from counterpoint.objectives.registry import Registry
 from counterpoint.prepare.frontend import Frontend
-from counterpoint.protocol.job import Failure
+from counterpoint.prepare.policy import Policy
+from counterpoint.protocol.events import Event, Failure
 from counterpoint.protocol.reply import Reply
 from counterpoint.protocol.request import Request
 from counterpoint.settings import DEFAULT_MODEL, EngineSettings
@@ -19,15 +21,20 @@ ChatInput = str | Sequence[Mapping[str, Any]]
 
 
 class LLM:
-    """Loads a model. Keyword arguments are the server's engine flags, such as `dtype` and `objectives`."""
+    """Loads a model. Keyword arguments are the server's engine flags, such as `dtype` and `objectives`.
+
+    Any thread may call it, and batches that are in progress at the same time share the engine's steps.
+    """
 
     def __init__(self, model: str = DEFAULT_MODEL, **settings: Any) -> None:
         checked = EngineSettings(model=str(model), **settings)
         registry = Registry(checked.objectives)
-        self.engine, info = build_engine(checked)
-        self.frontend = Frontend(info, registry, checked)
-        self._lock = threading.RLock()
-        self._running = False
+        policy = Policy(checked, registry)
+        self.engine, info = load_engine(checked)
+        self.frontend = Frontend(info, registry, policy)
+        self._lock = threading.Lock()  # never held across a yield
+        self._inboxes: dict[str, deque[Event]] = {}  # by job; a batch's jobs share one
+        self._finished_with: deque[str] = deque()
 
     def chat(self, conversations: ChatInput | Sequence[ChatInput], **options: Any) -> list[Reply]:
         """Answer each conversation, all in one batch. A string is a conversation of one user message.
@@ -52,25 +59,44 @@ class LLM:
         """Like `generate`, but yields each request's index and reply as soon as it is finished."""
         jobs = [self.frontend.prepare(request) for request in requests]
         pending = {job.id: (index, Reply.begin(job)) for index, job in enumerate(jobs)}
-        with self._lock:
-            if self._running:
-                raise RuntimeError("Finish or close the previous as_completed() before starting another batch.")
-            self._running = True
-            try:
+        inbox: deque[Event] = deque()
+        try:
+            with self._lock:
                 for job in jobs:
+                    self._inboxes[job.id] = inbox
                     self.engine.add(job)
-                while pending:
-                    for event in self.engine.step():
-                        if isinstance(event, Failure):
-                            raise EngineError(event.message)
-                        _, reply = pending[event.job_id]
-                        reply.add(event)
-                        if reply.finished:
-                            yield pending.pop(event.job_id)
-            finally:
-                self._running = False
-                if pending:
-                    self.engine.reset()
+            while pending:
+                event = self._next_event(inbox)
+                if isinstance(event, Failure):
+                    raise EngineError(event.message)
+                _, reply = pending[event.job_id]
+                reply.add(event)
+                if reply.finished:
+                    yield pending.pop(event.job_id)
+        finally:
+            # Left for the next step to cancel, since the garbage collector may get here in the middle of one.
+            self._finished_with += [job.id for job in jobs]
+
+    def _next_event(self, inbox: deque[Event]) -> Event:
+        while not inbox:
+            with self._lock:
+                if not inbox:
+                    self._step()
+        return inbox.popleft()
+
+    def _step(self) -> None:
+        try:
+            while self._finished_with:
+                job_id = self._finished_with.popleft()
+                self._inboxes.pop(job_id, None)
+                self.engine.cancel(job_id)
+            for event in self.engine.step():
+                self._inboxes[event.job_id].append(event)
+        except BaseException:
+            self.engine.reset()
+            for job_id, inbox in self._inboxes.items():
+                inbox.append(Failure(job_id, "Another batch was interrupted in the middle of a step."))
+            raise
 
 
 def _messages(conversation: ChatInput) -> Any:

@@ -65,7 +65,7 @@ class ServerSettings(EngineSettings):
     max_queue: int = Field(1024, ge=1, description="Requests that may wait to run.")
     max_requests_per_key: int = Field(256, ge=1, description="Requests that one API key may have in progress.")
     client_timeout: float = Field(
-        30, gt=0, description="Seconds that a client may take to send a body, or read nothing."
+        30, gt=0, description="Seconds that a client may take to send its headers or body, or read nothing."
     )
     keep_alive: int = Field(650, ge=1, description="Seconds that an idle connection stays open.")
     drain_timeout: float = Field(25, ge=0, description="Seconds that running requests get to finish at shutdown.")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.models import SMOL
-from tests.servers import serving, wait_until
+from support.models import SMOL
+from support.servers import serving, wait_until
 
 ROOT = Path(__file__).parents[2]
 RUNNERS = {".py": ROOT / ".venv/clients/bin/python", ".mjs": "node", ".sh": "sh"}

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.models import SMOL
-from tests.servers import serving, wait_until
+from support.models import SMOL
+from support.servers import serving, wait_until
 
 AWKWARD = """It's <img src=x onerror="document.title='run'"> $HOME `id` \\n "true" é😀\nand a second line?"""
 expect.set_options(timeout=60_000)

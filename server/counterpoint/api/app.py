@@ -11,10 +11,11 @@ from starlette.responses import HTMLResponse, PlainTextResponse
 from starlette.types import ASGIApp
 
 from counterpoint.api.access import Access
+from counterpoint.api.bodies import described_body
 from counterpoint.api.errors import ApiError
 from counterpoint.api.gate import Gate
 from counterpoint.api.objectives import objective_routes
-from counterpoint.api.openai.body import GenerationBody, described_body
+from counterpoint.api.openai.body import GenerationBody
 from counterpoint.api.openai.chat import ChatBody, ChatPresenter
 from counterpoint.api.openai.completions import CompletionBody, CompletionPresenter
 from counterpoint.api.openai.exchange import GenerationResponse
@@ -87,7 +88,6 @@ def create_app(service: Service) -> ASGIApp:
     @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> Json:
-        service.require_alive()
         return {"status": "alive"}
 
     @app.head("/ready", include_in_schema=False)

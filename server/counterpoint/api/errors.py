@@ -13,6 +13,7 @@ _TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_
 _HEADERS = {
     408: {"Connection": "close"},
     401: {"WWW-Authenticate": "Bearer"},
+    415: {"Accept-Encoding": "identity"},
     429: {"Retry-After": "1"},
     503: {"Retry-After": "1"},
 }

@@ -1,13 +1,12 @@
 """Prometheus metrics, under vLLM's names. No label takes its value from a client: objectives are the operator's."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import get_args
 
 from prometheus_client import (
     CollectorRegistry,
     Counter,
-    Gauge,
     Histogram,
     ProcessCollector,
     Summary,
@@ -16,8 +15,10 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from counterpoint.engine.process.messages import Load
-from counterpoint.protocol.job import Delta, FinishReason, Job
+from counterpoint.engine.process.supervisor import Supervisor
+from counterpoint.objectives.registry import Registry
+from counterpoint.protocol.events import Delta, FinishReason
+from counterpoint.protocol.job import Job
 
 _PREFIX = "counterpoint_"
 _SECONDS = (0.005, 0.01, 0.02, 0.04, 0.06, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 640)
@@ -26,12 +27,25 @@ _CONTEXTS = (1, 2, 4, 6, 8, 12, 16, 32, 64, 128)
 _INLINE = "(inline)"
 
 
-class _EngineCollector(Collector):
-    def __init__(self, load: Callable[[], Load]) -> None:
-        self._load = load
+class _RegistryCollector(Collector):
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
 
     def collect(self) -> Iterator[Metric]:
-        running, waiting, cache_usage, totals = self._load()
+        refused, broken = self._registry.problems_seen, len(self._registry.problems)
+        yield CounterMetricFamily(_PREFIX + "objective_reload_failures", "Refused edits to objective files.", refused)
+        yield GaugeMetricFamily(_PREFIX + "objective_files_broken", "Those still unmended.", broken)
+
+
+class _EngineCollector(Collector):
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+
+    def collect(self) -> Iterator[Metric]:
+        running, waiting, cache_usage, totals = self._supervisor.engine.load
+        is_up, restarts = not self._supervisor.outage, self._supervisor.restarts
+        yield GaugeMetricFamily(_PREFIX + "engine_up", "0 while a dead or hung engine is being restarted.", is_up)
+        yield CounterMetricFamily(_PREFIX + "engine_restarts", "Attempts to restart the engine.", restarts)
         yield GaugeMetricFamily(_PREFIX + "num_requests_running", "Requests that hold KV pages.", running)
         yield GaugeMetricFamily(_PREFIX + "num_requests_waiting", "Requests in the queue.", waiting)
         yield GaugeMetricFamily(_PREFIX + "kv_cache_usage_perc", "Share of KV pages in use, from 0 to 1.", cache_usage)
@@ -43,10 +57,11 @@ class _EngineCollector(Collector):
 
 
 class Metrics:
-    def __init__(self, load: Callable[[], Load], is_alive: Callable[[], bool]) -> None:
+    def __init__(self, supervisor: Supervisor, objectives: Registry) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
-        self.registry.register(_EngineCollector(load))
+        self.registry.register(_EngineCollector(supervisor))
+        self.registry.register(_RegistryCollector(objectives))
         ProcessCollector(registry=self.registry)
         self.prompt_tokens = self._counter("prompt_tokens", "Prompt tokens, counted once a request.")
         self.generation_tokens = self._counter("generation_tokens", "Tokens generated.")
@@ -67,14 +82,10 @@ class Metrics:
         self.weights = Summary(
             _PREFIX + "request_objective_weight", "An objective's share.", ["objective"], registry=self.registry
         )
-        engine_up = Gauge(_PREFIX + "engine_up", "0 once the engine has died or hung.", registry=self.registry)
-        engine_up.set_function(is_alive)
         self.failures = self._counter("request_failure", "Requests that were refused or failed.", "status")
-        self.reload_failures = self._counter("objective_reload_failures", "Edits to objective files that were refused.")
-        self.broken_files = Gauge(_PREFIX + "objective_files_broken", "Those still unmended.", registry=self.registry)
         for reason in get_args(FinishReason):
             self.successes.labels(reason)
-        for status in (400, 401, 403, 404, 405, 408, 409, 412, 413, 429, 500, 503):
+        for status in (400, 401, 403, 404, 405, 408, 409, 412, 413, 415, 429, 500, 503):
             self.failures.labels(status)
 
     def _counter(self, name: str, description: str, *labels: str) -> Counter:
@@ -98,8 +109,8 @@ class RequestTimer:
 
     def observe(self, delta: Delta) -> None:
         metrics, now = self._metrics, time.monotonic()
-        if delta.admitted_at is not None:
-            self._admitted, self._first = delta.admitted_at, now
+        if delta.admission:
+            self._admitted, self._first = delta.admission.time, now
             self._observe_start()
         elif delta.choice in self._latest:
             metrics.between_tokens.observe(now - self._latest[delta.choice])

@@ -6,13 +6,14 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import model_validator
 
+from counterpoint.api.bodies import described_body, read_body
 from counterpoint.api.errors import ApiError
-from counterpoint.api.openai.body import described_body, read_body
 from counterpoint.api.openai.presenter import Json
 from counterpoint.api.service import Service
 from counterpoint.errors import RequestError, quoted
-from counterpoint.objectives import store
-from counterpoint.objectives.files import Objective, ObjectiveFileError
+from counterpoint.objectives.files import Objective
+from counterpoint.objectives.store import ObjectiveExistsError, check_name
+from counterpoint.objectives.yaml_entries import ObjectiveFileError
 
 
 class _ObjectiveBody(Objective):
@@ -22,6 +23,10 @@ class _ObjectiveBody(Objective):
         if not isinstance(fields, dict):
             return fields
         return {key: value for key, value in fields.items() if key not in ("id", "object") and value is not None}
+
+
+def _described(name: str, objective: Objective) -> Json:
+    return {"id": name, "object": "objective", **objective.model_dump()}
 
 
 def objective_routes(service: Service) -> APIRouter:
@@ -43,42 +48,35 @@ def objective_routes(service: Service) -> APIRouter:
     async def get_objective(name: str) -> Json:
         if not (objective := registry.catalog.objectives.get(name)):
             raise ApiError(404, f"There is no objective {quoted(name)}.", "objective_not_found")
-        return {"id": name, "object": "objective", **objective.model_dump()}
+        return _described(name, objective)
 
     @router.put("/{name}", openapi_extra=described_body(Objective))
     async def put_objective(name: str, request: Request, response: Response) -> Json:
         require_admin(request)
-        store.check_name(name)
-        frontend, body = service.require_ready(), await read_body(request, settings.client_timeout)
-        if request.headers.get("if-none-match") == "*" and name in registry.catalog.objectives:
-            raise ApiError(412, f"'{name}' exists already.", "objective_exists")
-        response.status_code = 200 if name in registry.catalog.objectives else 201
-
-        def write() -> None:
-            objective = _ObjectiveBody.model_validate_json(body)
-            frontend.check_objective(name, objective)
-            if registry.folder is None:
-                raise ObjectiveFileError("The server has no --objectives folder to keep it in.")
-            store.save(registry.folder, name, objective, overwrite=True)
-
+        check_name(name)
+        service.require_ready()
+        parsed = _ObjectiveBody.model_validate_json(await read_body(request, settings.client_timeout))
+        objective, overwrite = Objective(**dict(parsed)), request.headers.get("if-none-match") != "*"
         try:
-            await asyncio.to_thread(write)
+            is_new = await asyncio.to_thread(registry.put, name, objective, overwrite)
+        except ObjectiveExistsError:
+            raise ApiError(412, f"'{name}' exists already.", "objective_exists") from None
         except ObjectiveFileError as error:
             raise ApiError(409, str(error), "cannot_write") from None
-        await service.reload_objectives()
-        return await get_objective(name)
+        response.status_code = 201 if is_new else 200
+        return _described(name, objective)
 
     @router.delete("/{name}")
     async def delete_objective(name: str, request: Request) -> Json:
         require_admin(request)
         await get_objective(name)
-        if name in service.require_ready().policy.needed:
+        service.require_ready()
+        if name in service.policy.needed:
             raise ApiError(409, f"Cannot remove '{name}': the server's settings weigh it.", "objective_in_use")
         try:
-            await asyncio.to_thread(store.remove, registry, name)
+            await asyncio.to_thread(registry.remove, name)
         except (RequestError, ObjectiveFileError) as error:
             raise ApiError(409, str(error), "cannot_remove") from None
-        await service.reload_objectives()
         return {"id": name, "object": "objective", "deleted": True}
 
     return router

@@ -1,4 +1,4 @@
-"""The server's life: take the port, load the model, say so, and drain on a signal."""
+"""The server's life: take the port, load the model, say so, keep its engine running, and drain on a signal."""
 
 import asyncio
 import contextlib
@@ -17,6 +17,7 @@ import uvicorn
 import uvloop
 
 from counterpoint.api.app import create_app
+from counterpoint.api.connection import limited_protocol
 from counterpoint.api.service import Service
 from counterpoint.errors import StartupError
 from counterpoint.settings import ServerSettings
@@ -33,8 +34,8 @@ def serve(settings: ServerSettings) -> None:
         try:
             uvloop.run(_run(service, listener))
         finally:
-            service.engine.process.kill()
-            service.engine.process.wait()
+            service.supervisor.engine.process.kill()
+            service.supervisor.engine.process.wait()
 
 
 def _listen(settings: ServerSettings) -> socket.socket:
@@ -65,6 +66,7 @@ class _Server(uvicorn.Server):
 async def _run(service: Service, listener: socket.socket) -> None:
     config = uvicorn.Config(
         create_app(service),
+        http=limited_protocol(service.settings.client_timeout),
         lifespan="off",
         ws="none",
         log_config=None,
@@ -77,26 +79,29 @@ async def _run(service: Service, listener: socket.socket) -> None:
 
     def on_signal() -> None:
         if stopping.is_set():  # a second signal doesn't wait for the drain
-            service.engine.stop("The server was stopped.")
+            service.supervisor.engine.stop("The server was stopped.")
         stopping.set()
 
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
     serving = asyncio.create_task(server.serve([listener]))  # /health answers while the model loads
-    loading, stopped = asyncio.create_task(service.load()), asyncio.create_task(stopping.wait())
+    working, stopped = asyncio.create_task(_load_and_serve(service, listener)), asyncio.create_task(stopping.wait())
     try:
-        await asyncio.wait([loading, stopped], return_when=asyncio.FIRST_COMPLETED)
-        if loading.done():
-            print(_welcome(service.settings, listener, loading.result().info.description), flush=True)
-            gc.freeze()
-            watching = asyncio.create_task(service.watch_objectives())
-            await stopped
-            watching.cancel()
+        await asyncio.wait([working, stopped], return_when=asyncio.FIRST_COMPLETED)
+        if working.done():
+            working.result()
     finally:
-        loading.cancel()
+        working.cancel()
         await service.drain()
         server.should_exit = True
         await serving
+
+
+async def _load_and_serve(service: Service, listener: socket.socket) -> None:
+    info = await service.supervisor.load()
+    print(_welcome(service.settings, listener, info.description), flush=True)
+    gc.freeze()
+    await asyncio.gather(service.supervisor.supervise(), service.watch_objectives())
 
 
 def _welcome(settings: ServerSettings, listener: socket.socket, description: str) -> str:

@@ -1,59 +1,69 @@
 """The state behind the routes."""
 
 import asyncio
+import logging
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import TypeVar
 
 from counterpoint.api.errors import ApiError
 from counterpoint.api.metrics import Metrics
-from counterpoint.engine.process.client import EngineClient
+from counterpoint.engine.process.supervisor import Supervisor
 from counterpoint.objectives.registry import Registry
 from counterpoint.prepare.frontend import Frontend
 from counterpoint.prepare.policy import Policy
+from counterpoint.protocol.model_info import ModelInfo
 from counterpoint.settings import ServerSettings
+
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+_LARGE_BODY_BYTES = 32 * 1024
 
 
 class Service:
     def __init__(self, settings: ServerSettings) -> None:
         self.settings = settings
         self.registry = Registry(settings.objectives)
-        Policy(settings, self.registry)  # a wrong flag is reported before the model is downloaded
-        self.engine = EngineClient(settings)
-        self.metrics = Metrics(lambda: self.engine.load, lambda: not self.engine.death)
+        self.policy = Policy(settings, self.registry)  # a wrong flag is reported before the model is downloaded
+        self.supervisor = Supervisor(settings, self._adopt_model)
+        self.metrics = Metrics(self.supervisor, self.registry)
         self.started = int(time.time())
         self.draining = False
         self.in_progress: Counter[str] = Counter()  # by tenant
         self._frontend: Frontend | None = None
+        self._large_bodies = ThreadPoolExecutor(2)
 
-    async def load(self) -> Frontend:
-        info = await self.engine.loaded()
-        self._frontend = await asyncio.to_thread(Frontend, info, self.registry, self.settings)
-        return self._frontend
-
-    async def reload_objectives(self) -> None:
-        if frontend := self._frontend:
-            new_problems = await asyncio.to_thread(
-                self.registry.reload, frontend.check_objective, frontend.policy.needed
-            )
-            self.metrics.reload_failures.inc(new_problems)
-            self.metrics.broken_files.set(len(self.registry.problems))
+    async def _adopt_model(self, info: ModelInfo) -> None:
+        if self._frontend and self._frontend.info.tokenizer == info.tokenizer:
+            self._frontend.info = info  # a new engine's cache may have another size
+        else:
+            self._frontend = await asyncio.to_thread(Frontend, info, self.registry, self.policy)
+            self.registry.guard(self._frontend.check_objective, self.policy.needed)
 
     async def watch_objectives(self) -> None:
         """Polling works on every kind of volume, which change notifications do not."""
         while self.registry.folder:
             await asyncio.sleep(1)
-            await self.reload_objectives()
+            try:
+                await asyncio.to_thread(self.registry.reload)
+            except Exception:
+                logger.exception("could not look at the objectives folder")
 
-    def require_alive(self) -> None:
-        if self.engine.death:
-            raise ApiError(503, self.engine.death, "engine_dead")
+    async def in_thread(self, work: Callable[[bytes], Result], body: bytes) -> Result:
+        """Large bodies have threads of their own, so that ordinary requests never wait behind them."""
+        threads = self._large_bodies if len(body) > _LARGE_BODY_BYTES else None
+        return await asyncio.get_running_loop().run_in_executor(threads, work, body)
 
     def require_ready(self) -> Frontend:
         if self.draining:
             raise ApiError(503, "The server is shutting down.", "draining")
-        self.require_alive()
+        if outage := self.supervisor.outage:
+            raise ApiError(503, f"{outage} It is being restarted.", "engine_dead")
         if self._frontend is None:
             raise ApiError(503, "The model is still loading.", "loading")
         return self._frontend
@@ -61,7 +71,7 @@ class Service:
     @contextmanager
     def admitted(self, tenant: str) -> Iterator[None]:
         settings = self.settings
-        if self.in_progress.total() - self.engine.load.running >= settings.max_queue:
+        if self.in_progress.total() - self.supervisor.engine.load.running >= settings.max_queue:
             raise ApiError(429, f"The queue is full: {settings.max_queue} requests are waiting.", "queue_full")
         if tenant and self.in_progress[tenant] >= settings.max_requests_per_key:
             message = f"This key already has {settings.max_requests_per_key} requests in progress."
@@ -78,4 +88,4 @@ class Service:
         deadline = time.monotonic() + self.settings.drain_timeout
         while self.in_progress.total() and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
-        self.engine.stop("The server shut down before the reply was finished.")
+        self.supervisor.engine.stop("The server shut down before the reply was finished.")

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -58,12 +58,13 @@ class TerminalChat:
             self.answer([*self.history, {"role": "user", "content": line}])
 
     def answer(self, messages: list[dict[str, str]]) -> None:
-        body: dict[str, Any] = {"model": self.model, "preference": self.preference, "max_tokens": self.max_tokens}
+        fields = {"preference": self.preference, "max_tokens": self.max_tokens}
         text, has_thought = "", False
         with contextlib.suppress(KeyboardInterrupt):
-            for thought, piece in self.server.stream_chat({**body, "messages": self.opening + messages}):
+            for thought, piece in self.server.stream_chat(self.model, self.opening + messages, **fields):
                 gap = "\n\n" if has_thought and piece and not text else ""
-                click.echo(click.style(printable(thought), dim=True) * bool(thought) + gap + printable(piece), nl=False)
+                dimmed = click.style(printable(thought), dim=True) if thought else ""
+                click.echo(dimmed + gap + printable(piece), nl=False)
                 text, has_thought = text + piece, has_thought or bool(thought)
         click.echo("\n")
         self.history = [*messages, {"role": "assistant", "content": text}]

@@ -12,6 +12,7 @@ from counterpoint.errors import RequestError
 from counterpoint.objectives import store
 from counterpoint.objectives.files import Objective, read_objective
 from counterpoint.objectives.registry import Registry
+from counterpoint.objectives.yaml_entries import ObjectiveFileError
 from counterpoint.settings import DEFAULT_MODEL, ModelSettings
 
 if TYPE_CHECKING:
@@ -30,10 +31,10 @@ class InFolder:
         self.folder = folder
 
     def objectives(self) -> dict[str, str]:
-        return {name: each.description for name, each in Registry(self.folder).catalog.objectives.items()}
+        return {name: each.description for name, each in self._registry().catalog.objectives.items()}
 
     def objective(self, name: str) -> Objective:
-        return Registry(self.folder).catalog.objective(name)
+        return self._registry().catalog.objective(name)
 
     def add(self, name: str, objective: Objective, force: bool) -> None:
         if self.folder is None:
@@ -41,7 +42,13 @@ class InFolder:
         store.save(self.folder, name, objective, force)
 
     def remove(self, name: str) -> None:
-        store.remove(Registry(self.folder), name)
+        self._registry().remove(name)
+
+    def _registry(self) -> Registry:
+        registry = Registry(self.folder, strict=False)
+        for problem in registry.problems:
+            click.echo(printable(f"Skipped {problem}"), err=True)
+        return registry
 
 
 Place: TypeAlias = "InFolder | RemoteServer"
@@ -53,10 +60,13 @@ def in_a_place(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--admin-key", envvar=["COUNTERPOINT_ADMIN_KEY", "COUNTERPOINT_API_KEY"], help="The server's key.")
     @wraps(command)
     def run(folder: Path | None, url: str | None, admin_key: str | None, **arguments: Any) -> None:
-        from counterpoint.client.remote_server import RemoteServer
-
         with one_line_errors():
-            command(RemoteServer(url, admin_key) if url else InFolder(folder), **arguments)
+            if url:
+                from counterpoint.client.remote_server import RemoteServer  # the SDK is slow to import
+
+                command(RemoteServer(url, admin_key), **arguments)
+            else:
+                command(InFolder(folder), **arguments)
 
     return run
 
@@ -93,8 +103,9 @@ def show(place: Place, name: str, message: str | None, placement: "Placement", *
         from counterpoint.protocol.request import Request
 
         builder = ContextBuilder(Checkpoint(ModelSettings(**model)).tokenizer_spec())
-        conversation = builder.conversation(Request(messages=[{"role": "user", "content": message}]), [])
-        contexts = {side: builder.build(conversation, prompt, placement).tokens for side, prompt in texts.items()}
+        source = builder.source_of(Request(messages=[{"role": "user", "content": message}]), [])
+        render = builder.renderer(source, placement)
+        contexts = {side: builder.tokenize(render(prompt)) for side, prompt in texts.items()}
         decode = builder.vocabulary.tokenizer.decode
         texts = {f"{side}, {len(ids)} tokens": decode(ids, skip_special_tokens=False) for side, ids in contexts.items()}
     for title, text in ({"description": objective.description} | texts | objective.provenance).items():
@@ -129,10 +140,19 @@ def remove(place: Place, name: str) -> None:
 @folder_option
 @click.argument("paths", nargs=-1, type=Path)
 def check(folder: Path | None, paths: tuple[Path, ...]) -> None:
-    """Check objective files or folders, as a starting server would."""
+    """Check objective files or folders, and name every problem."""
     if not paths and not folder:
         raise click.UsageError("Name a file or a folder.")
     with one_line_errors():
         for path in [*paths, *filter(None, [folder])]:
-            count = len(Registry(path).own) if path.is_dir() else len([read_objective(path)])
-            click.echo(f"{path}: {count} objective(s), no problems")
+            click.echo(f"{path}: {_count_checked(path)} objective(s), no problems")
+
+
+def _count_checked(path: Path) -> int:
+    if not path.is_dir():
+        read_objective(path)
+        return 1
+    registry = Registry(path, strict=False)
+    if registry.problems:
+        raise ObjectiveFileError("\n".join(registry.problems))
+    return len(registry.own)

@@ -1,13 +1,10 @@
-"""A client for a running server."""
+"""A running Counterpoint server."""
 
-import contextlib
-import json
 from collections.abc import Iterator
 from typing import Any
 
-import httpx
-
-from counterpoint.errors import EngineError, RequestError, first_line
+from counterpoint.client.sdk import connect, explained
+from counterpoint.errors import EngineError
 from counterpoint.objectives.files import Objective
 from counterpoint.objectives.store import check_name
 
@@ -15,65 +12,49 @@ from counterpoint.objectives.store import check_name
 class RemoteServer:
     def __init__(self, url: str, api_key: str | None = None) -> None:
         self.url = (url if "://" in url else f"http://{url}").rstrip("/").removesuffix("/v1")
-        headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self._http = httpx.Client(headers=headers, timeout=httpx.Timeout(600, connect=10))
-
-    def call(self, method: str, path: str, body: Any = None, headers: dict[str, str] | None = None) -> Any:
-        with self._open(method, path, body, headers) as response:
-            return json.loads(response.read())
+        self._sdk = connect(f"{self.url}/v1", api_key, retries=0)
 
     def objectives(self) -> dict[str, str]:
         """Each one's description."""
-        return {each["id"]: each["description"] for each in self.call("GET", "/v1/objectives")["data"]}
+        return {each["id"]: each["description"] for each in self._get("/objectives")["data"]}
 
     def objective(self, name: str) -> Objective:
-        fields = self.call("GET", _path_of(name))
+        fields = self._get(_path_of(name))
         return Objective(**{key: fields[key] for key in Objective.model_fields})
 
     def add(self, name: str, objective: Objective, force: bool) -> None:
-        self.call("PUT", _path_of(name), objective.model_dump(), {} if force else {"If-None-Match": "*"})
+        headers = {} if force else {"If-None-Match": "*"}
+        with explained(self.url):
+            self._sdk.put(_path_of(name), cast_to=object, body=objective.model_dump(), options={"headers": headers})
 
     def remove(self, name: str) -> None:
-        self.call("DELETE", _path_of(name))
+        with explained(self.url):
+            self._sdk.delete(_path_of(name), cast_to=object)
 
     def model_name(self) -> str:
-        return str(self.call("GET", "/v1/models")["data"][0]["id"])
+        return str(self._get("/models")["data"][0]["id"])
 
-    def stream_chat(self, body: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    def steers_by_default(self) -> bool:
+        with explained(self.url):
+            reply = self._sdk.completions.create(model="", prompt="Hello", max_tokens=1)
+        return hasattr(reply, "steering")
+
+    def stream_chat(self, model: str, messages: Any, **fields: Any) -> Iterator[tuple[str, str]]:
         """Pieces of the thought and of the answer."""
-        with self._open("POST", "/v1/chat/completions", {**body, "stream": True}) as response:
-            # Not iter_lines, which also breaks at the Unicode separators that a reply may hold.
-            unfinished = b""
-            for data in response.iter_bytes():
-                *lines, unfinished = (unfinished + data).split(b"\n")
-                for chunk in (
-                    json.loads(line.removeprefix(b"data: ")) for line in lines if line.startswith(b"data: {")
-                ):
-                    if "error" in chunk:
-                        raise EngineError(chunk["error"]["message"])
-                    delta = chunk["choices"][0]["delta"]
-                    yield delta.get("reasoning") or "", delta.get("content") or ""
+        create = self._sdk.chat.completions.create
+        with explained(self.url), create(model=model, messages=messages, stream=True, extra_body=fields) as chunks:
+            for chunk in chunks:
+                delta = chunk.choices[0].delta
+                yield getattr(delta, "reasoning", ""), delta.content or ""
 
-    @contextlib.contextmanager
-    def _open(
-        self, method: str, path: str, body: Any, headers: dict[str, str] | None = None
-    ) -> Iterator[httpx.Response]:
-        try:
-            with self._http.stream(method, self.url + path, json=body, headers=headers) as response:
-                if not response.is_success:
-                    raise RequestError(_refusal(response))
-                yield response
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise EngineError(f"Cannot reach {self.url} ({first_line(error)}). Is the server running?") from None
+    def _get(self, path: str) -> dict[str, Any]:
+        with explained(self.url):
+            answer = self._sdk.get(path, cast_to=object)
+        if not isinstance(answer, dict):
+            raise EngineError(f"{self.url} did not answer as a Counterpoint server does.")
+        return answer
 
 
 def _path_of(objective: str) -> str:
     check_name(objective)
-    return f"/v1/objectives/{objective}"
-
-
-def _refusal(response: httpx.Response) -> str:
-    try:
-        return str(json.loads(response.read())["error"]["message"])
-    except (ValueError, KeyError, TypeError):
-        return f"{response.url} answered {response.status_code} {response.reason_phrase}."
+    return f"/objectives/{objective}"

@@ -1,114 +1,72 @@
-"""One choice's state between steps: its random numbers, its history, its text, and when it ends."""
+"""One choice's state between steps: its random numbers, its history, its grammar and its text."""
 
+import math
 import random
 from collections import Counter
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING
 
-from counterpoint.errors import EngineError
-from counterpoint.protocol.job import Delta, FinishReason, Job, Token
-from counterpoint.text.stream import TextStream
-from counterpoint.text.thoughts import Piece, ThoughtReader
-from counterpoint.text.tools import CallReader
+from counterpoint.protocol.events import Delta, Token, pack_top
+from counterpoint.protocol.job import Job
+from counterpoint.steering.sampler import SampledToken
+from counterpoint.text.output import OutputProcessor
+from counterpoint.text.vocabulary import Vocabulary
 
-
-class Spelling(Protocol):
-    """What the engine needs of a vocabulary."""
-
-    eos_ids: tuple[int, ...]
-    silent: set[int]  # control tokens, which are left out of the text
-
-    def spell(self, token_id: int) -> bytes: ...
-
-    def matcher(self, grammar: str, written: str = "") -> Any: ...
+if TYPE_CHECKING:
+    from counterpoint.text.grammar import GrammarState
 
 
-class Sampled(NamedTuple):
-    token_id: int
-    logprob: float
-    top: list[tuple[int, float]]
-    log_ratios: list[float]
+class UniformNumbers:
+    """A number in [0, 1) for each position of a reply, however often and in whatever order it is asked for."""
+
+    def __init__(self, seed: int | None, choice: int) -> None:
+        self._random = random.Random(None if seed is None else f"{seed}/{choice}")
+        self._drawn: list[float] = []
+
+    def at(self, position: int) -> float:
+        while len(self._drawn) <= position:
+            self._drawn.append(self._random.random())
+        return self._drawn[position]
 
 
 class Generation:
-    def __init__(self, job: Job, index: int, vocabulary: Spelling) -> None:
-        self.job, self.index, self.eos_ids = job, index, vocabulary.eos_ids
-        seed = job.sampling.seed
-        self._random = random.Random(None if seed is None else f"{seed}/{index}")
-        self.uniform = self._random.random()  # for the next token, however often its step is retried
-        self.counts: Counter[int] = Counter()
-        self._length = 0
-        self._vocabulary = vocabulary
-        self._text = TextStream(job.stops, job.drop_first_space)
-        self._calls = CallReader(job.calls) if job.calls else None
-        self._thoughts = ThoughtReader(job.thoughts) if job.thoughts else None
-        self._matcher: Any = None
+    def __init__(self, job: Job, choice: int, vocabulary: Vocabulary) -> None:
+        self.job, self._vocabulary = job, vocabulary
+        self.uniforms = UniformNumbers(job.sampling.seed, choice)
+        self.token_counts: Counter[int] = Counter()
+        self.last_turn_at, self.last_turn_seconds = 0.0, math.inf  # of work on its grammar, which starts out costly
+        self._output = OutputProcessor(job, choice, vocabulary)
+        self._grammar: GrammarState | None = None
 
     @property
-    def _thinking(self) -> bool:
-        return self._thoughts is not None and self._thoughts.thinking
+    def position(self) -> int:
+        """Of the next token, in the reply."""
+        return self._output.length
 
-    def allowed_tokens(self) -> bytes | None:
+    @property
+    def is_constrained(self) -> bool:
+        return self._grammar is not None or (self.job.grammar is not None and not self._output.thinking)
+
+    def allowed_tokens(self, timeout: float | None = None) -> bytes | None:
         """One byte a token, zero where the grammar forbids it; None when no grammar is in force."""
-        if self.job.grammar and self._matcher is None and not self._thinking:
-            self._matcher = self._vocabulary.matcher(self.job.grammar)
-        if self._matcher is None:
-            return None
-        allowed: bytes = self._matcher.compute_logit_bias()
-        if self._matcher.is_error():
-            raise EngineError("The schema turned out too complex to enforce.")
-        return allowed
+        if self.job.grammar and self._grammar is None and not self._output.thinking:
+            self._grammar = self._vocabulary.start_grammar(self.job.grammar, self.job.answer_so_far)
+        if self._grammar and not self.job.grammar and self._grammar.is_over(timeout):
+            self._grammar = None  # a call's grammar: the call is whole, or was never one
+        return self._grammar.allowed_tokens(timeout) if self._grammar else None
 
-    def accept(self, sampled: Sampled) -> Delta:
-        job, token_id = self.job, sampled.token_id
-        self._length += 1
-        self.uniform = self._random.random()
-        self.counts[token_id] += 1
+    def accept(self, sampled: SampledToken) -> Delta:
+        self.token_counts[sampled.token_id] += 1
+        delta = self._output.add(self._describe(sampled))
+        call_grammar = self.job.calls.grammar if self.job.calls else None
+        if self._grammar:
+            if sampled.token_id not in self._vocabulary.eos_ids:
+                self._grammar.add(sampled.token_id)
+        elif call_grammar and not delta.finish_reason and (written := self._output.opened_call()):
+            self._grammar = self._vocabulary.start_grammar(call_grammar, written)
+        return delta
 
-        ended = token_id in self.eos_ids and not job.ignore_eos
-        was_thinking = self._thinking
-        reasoning = "" if ended else self._read(self._describe(sampled))
-        thinking = was_thinking or self._thinking
-        if self._thoughts and (ended or self._length == job.max_tokens):
-            rest, answer = self._thoughts.finish()
-            self._push_answer(answer)
-            reasoning += rest
-        reason: FinishReason | None = None
-        if ended or self._text.stopped:
-            reason = "stop"
-        elif self._length == job.max_tokens:
-            reason = "length"
-        if self._matcher is not None and token_id not in self.eos_ids:
-            self._matcher.consume_token(token_id)
-        delta = Delta(job.id, self.index, *self._text.take(final=reason is not None), reason, (), reasoning, thinking)
-        return delta if self._calls is None else self._read_calls(self._calls, delta)
-
-    def _read(self, token: Token) -> str:
-        shown = b"" if token.id in self._vocabulary.silent else token.spelling
-        reasoning, answer = self._thoughts.push(token, shown) if self._thoughts else ("", [(token, shown)])
-        self._push_answer(answer)
-        return reasoning
-
-    def _push_answer(self, answer: list[Piece]) -> None:
-        """Stop strings and tool calls see the answer only."""
-        for piece in answer:
-            if not self._text.stopped:
-                self._text.push(*piece)
-
-    def _read_calls(self, reader: CallReader, delta: Delta) -> Delta:
-        text = reader.push(delta.text)
-        if delta.finish_reason:
-            rest, calls = reader.finish()
-            reason = "tool_calls" if calls and delta.finish_reason == "stop" else delta.finish_reason
-            return delta._replace(text=text + rest, calls=calls, finish_reason=reason)
-        if grammar := reader.syntax.grammar:
-            if self._matcher is None and (written := reader.opened_call()):
-                self._matcher = self._vocabulary.matcher(grammar, written)
-            if self._matcher is not None and self._matcher.is_stopped():  # the call is whole, or was never one
-                self._matcher = None
-        return delta._replace(text=text)
-
-    def _describe(self, sampled: Sampled) -> Token:
+    def _describe(self, sampled: SampledToken) -> Token:
         spell, contrast = self._vocabulary.spell, self.job.contrast
-        top = tuple(Token(token_id, spell(token_id), logprob) for token_id, logprob in sampled.top)
+        top = pack_top((each, spell(each), logprob) for each, logprob in sampled.top) if sampled.top else b""
         trace = dict(zip(contrast.names, sampled.log_ratios, strict=False)) if contrast.trace else None
         return Token(sampled.token_id, spell(sampled.token_id), sampled.logprob, top, trace)

@@ -1,25 +1,36 @@
-"""What the scheduler tracks: a request's group of choices, and each choice's contexts."""
+"""What the scheduler tracks: a job's group of choices, and each choice's contexts."""
 
+import itertools
 from array import array
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from counterpoint.engine.kv_cache import extend_keys
+from counterpoint.protocol.events import Admission
 from counterpoint.protocol.job import Job
+
+_context_ids = itertools.count()
 
 
 @dataclass(eq=False, slots=True)
 class Context:
-    tokens: list[int]
-    public: int
-    keys: list[bytes]
+    prompt_index: int
+    token_ids: list[int]
+    public_len: int
+    page_hashes: tuple[bytes, ...]
+    id: int = field(default_factory=_context_ids.__next__)
     pages: "array[int]" = field(default_factory=lambda: array("i"))
-    computed: int = 0  # tokens whose keys and values are cached, or will be by the step in progress
+    cached_len: int = 0  # tokens whose keys and values are in its pages
+    published_pages: int = 0  # leading pages that have been offered to other contexts
+    pending_sample: int | None = None  # its next token is on the device, at this index of the latest samples
+    paused: bool = False  # it receives the reply's tokens, but computes nothing until it is resumed
 
     @property
-    def backlog(self) -> int:
+    def length(self) -> int:
+        return len(self.token_ids) + (self.pending_sample is not None)
+
+    @property
+    def prefill_len(self) -> int:
         """Tokens to compute before the last, which waits so that all contexts yield logits together."""
-        return len(self.tokens) - 1 - self.computed
+        return max(0, self.length - 1 - self.cached_len)
 
 
 @dataclass(eq=False, slots=True)
@@ -29,48 +40,31 @@ class Choice:
     group: "Group"
     index: int
     contexts: list[Context]
+    draft: tuple[int, ...] = ()  # guesses at its next tokens, for the next step to verify
+
+    @property
+    def active_contexts(self) -> list[Context]:
+        return [context for context in self.contexts if not context.paused]
 
 
 class Group:
-    """A request's unfinished choices. They are admitted, stepped and preempted together."""
+    """A job's unfinished choices. They are admitted, stepped and preempted together."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
         self.overtaken = 0
-        self.admitted_at: float | None = None
+        self.admission: Admission | None = None
         self.has_answered = False
-        keys: list[list[bytes]] = [[] for _ in job.prompts]
-        for prompt, its_keys in zip(job.prompts, keys, strict=True):
-            extend_keys(its_keys, prompt.tokens, prompt.public, job.tenant)
-        # The choices share these lists until they are admitted, so a long queue costs little.
-        self.choices = [
-            Choice(
-                self, index, [Context(*prompt, its_keys) for prompt, its_keys in zip(job.prompts, keys, strict=True)]
-            )
-            for index in range(job.n)
-        ]
+        self.choices = {index: Choice(self, index, self._new_contexts()) for index in range(job.n)}
+
+    def _new_contexts(self) -> list[Context]:
+        # The choices share the prompts' lists until they are admitted, so a long queue costs little.
+        return [Context(index, *prompt) for index, prompt in enumerate(self.job.prompts)]
 
     @property
     def contexts(self) -> list[Context]:
-        return [context for choice in self.choices for context in choice.contexts]
-
-
-class Chunk(NamedTuple):
-    """Consecutive tokens of one context."""
-
-    context: Context
-    start: int
-    end: int
-
-
-@dataclass
-class Step:
-    """One forward pass: the chunks, and the last token of each of the choices' contexts."""
-
-    chunks: list[Chunk] = field(default_factory=list)
-    choices: list[Choice] = field(default_factory=list)
+        return [context for choice in self.choices.values() for context in choice.contexts]
 
     @property
-    def rows(self) -> list[Context]:
-        """The contexts that yield logits, in order."""
-        return [context for choice in self.choices for context in choice.contexts]
+    def active_contexts(self) -> list[Context]:
+        return [context for choice in self.choices.values() for context in choice.contexts if not context.paused]

@@ -1,37 +1,47 @@
-"""The step loop: schedule, run, sample, report."""
+"""The step loop: schedule, run, sample, report. Whatever fails in it fails the jobs that caused it."""
 
 import logging
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import torch
 
-from counterpoint.engine.generation import Generation, Sampled, Spelling
-from counterpoint.engine.groups import Choice, Group, Step
-from counterpoint.engine.scheduler import Budget, Scheduler
-from counterpoint.errors import EngineError
-from counterpoint.protocol.job import Event, Failure, Job
-from counterpoint.runner.paged import Runner
-from counterpoint.steering.predictions import Predictions
-from counterpoint.steering.sampler import Draw, Samples
+from counterpoint.engine.generation import Generation
+from counterpoint.engine.grammar_turns import grammar_turns
+from counterpoint.engine.groups import Choice, Group
+from counterpoint.engine.recovery import Recovery
+from counterpoint.engine.scheduler import Scheduler
+from counterpoint.errors import EngineError, RequestError, first_line
+from counterpoint.protocol.events import Delta, Event, Failure
+from counterpoint.protocol.job import Job
+from counterpoint.protocol.step import ChoiceRows, Span, Step
+from counterpoint.runner.interface import Runner
+from counterpoint.steering.sampler import SampledToken, Sampler, SamplerInput, SamplerOutput, sample
+from counterpoint.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
-
-_LEAST_STEP_TOKENS = 16
 
 
 class Engine:
     """With `overlap`, a step's tokens are read only once the next forward pass is queued, so the device never idles."""
 
-    def __init__(self, runner: Runner, scheduler: Scheduler, vocabulary: Spelling, overlap: bool) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        scheduler: Scheduler,
+        vocabulary: Vocabulary,
+        overlap: bool = False,
+        sampler: Sampler = sample,
+    ) -> None:
         self.runner, self.scheduler, self.vocabulary, self.overlap = runner, scheduler, vocabulary, overlap
+        self.description = ""  # of the runner and its kernels
+        self._sampler = sampler
+        self._recovery = Recovery()
         self._groups: dict[str, Group] = {}
         self._generations: dict[Choice, Generation] = {}
-        self._in_flight: tuple[Samples, list[Choice]] | None = None
+        self._in_flight: tuple[SamplerOutput, list[Choice]] | None = None
         self._events: list[Event] = []
-        self._full_budget: Budget | None = None  # set while a shortage of memory holds the budget down
 
     @property
     def busy(self) -> bool:
@@ -39,12 +49,13 @@ class Engine:
 
     def add(self, job: Job) -> None:
         group = self._groups[job.id] = Group(job)
-        self._generations.update({choice: Generation(job, choice.index, self.vocabulary) for choice in group.choices})
+        for choice in group.choices.values():
+            self._generations[choice] = Generation(job, choice.index, self.vocabulary)
         self.scheduler.add(group)
 
     def cancel(self, job_id: str) -> None:
         if group := self._groups.get(job_id):
-            for choice in list(group.choices):
+            for choice in list(group.choices.values()):
                 self._finish(choice)
 
     def reset(self) -> None:
@@ -53,106 +64,108 @@ class Engine:
         self.scheduler = Scheduler(type(pool)(pool.page_count), self.scheduler.budget)
         self._groups, self._generations, self._in_flight, self._events = {}, {}, None, []
 
+    def run(self, jobs: Iterable[Job]) -> Iterator[Delta]:
+        """Step until these jobs, and any others, are done. For callers that have the engine to themselves."""
+        for job in jobs:
+            self.add(job)
+        while self.busy:
+            for event in self.step():
+                if isinstance(event, Failure):
+                    raise EngineError(event.message)
+                yield event
+
     @torch.inference_mode()
-    def commit_ahead(self) -> bool:
+    def touch_next_page(self) -> bool:
         """Spend an idle moment on a page's first touch, which can cost more than filling it. Says if one was due."""
-        return self.runner.commit_one(self.scheduler.pool.untouched)
+        return self.runner.touch_next_page(self.scheduler.pool.untouched)
 
     @torch.inference_mode()
     def step(self) -> list[Event]:
-        step = self.scheduler.schedule()
+        """Raises only if the engine can serve nobody any more."""
+        step = self.scheduler.schedule(only=self._recovery.next_suspects())
+        culprit = None
         try:
-            self._run(step)
-        except (torch.OutOfMemoryError, MemoryError):
-            self._make_room(step)
-        if not self.overlap:
-            self._settle()
-        if self._full_budget and not self.busy:
-            self.scheduler.budget, self._full_budget = self._full_budget, None
+            self._execute(step)
+        except Exception as error:
+            culprit = self._recover(step, error)
+        if culprit:  # outside the handler, whose traceback holds on to the step's memory
+            self._fail(culprit)
+            self._require_working_model()
+        self._recovery.regrow_budget(self.scheduler)
         events, self._events = self._events, []
         return events
 
-    def _run(self, step: Step) -> None:
-        if not step.chunks and not step.choices:
-            self._settle()
+    def _execute(self, step: Step) -> None:
+        if not step.spans:
+            self._accept_in_flight()
             return
-        predictions = self.runner.run(step, self._in_flight[0].token_ids if self._in_flight else None)
-        self._settle()
-        try:
-            self._sample(step, predictions)
-        except (torch.OutOfMemoryError, MemoryError):
-            raise
-        except Exception:
-            for choice, draw in self._draws(step).items():
-                with self._failing_alone(choice):
-                    Samples([draw], predictions)
-            self._sample(step, predictions)
+        hidden_states = self.runner.run(step, self._in_flight[0].token_ids if self._in_flight else None)
+        self._accept_in_flight()
+        choices, inputs = self._sampler_inputs(step.choices)
+        if inputs:
+            output = self._sampler(inputs, self.runner.predict(hidden_states), self.vocabulary.eos_ids)
+            self._in_flight = output, [choices[index] for index in output.order]
+        self.scheduler.commit(step)
+        if self.overlap:
+            self._mark_pending()
+        else:
+            self._accept_in_flight()
 
-    def _draws(self, step: Step) -> dict[Choice, Draw]:
-        draws, row = {}, 0
-        for choice in step.choices:
-            if generation := self._generations.get(choice):  # absent if it turned out to end with the previous step
-                draws[choice] = Draw(generation, row)
-            row += len(choice.contexts)
-        return draws
+    def _sampler_inputs(self, choice_rows: Sequence[ChoiceRows]) -> tuple[list[Choice], list[SamplerInput]]:
+        # A choice is absent if it turned out to end with the previous step.
+        rows_of = {
+            choice: rows
+            for rows in choice_rows
+            if (group := self._groups.get(rows.job_id)) and (choice := group.choices.get(rows.choice))
+        }
+        allowed = self._allowed_tokens(rows_of)
+        choices, inputs = [], []
+        for choice, rows in rows_of.items():
+            generation = self._generations.get(choice)
+            if generation and (choice in allowed or not generation.is_constrained):
+                uniform = generation.uniforms.at(generation.position)
+                choices.append(choice)
+                inputs.append(SamplerInput(generation.job, rows, uniform, generation.token_counts, allowed.get(choice)))
+        return choices, inputs
 
-    def _sample(self, step: Step, predictions: Predictions) -> None:
-        if draws := self._draws(step):
-            samples = Samples(list(draws.values()), predictions)
-            choice_of = {draw.generation: choice for choice, draw in draws.items()}
-            choices = [choice_of[generation] for generation in samples.generations]
-            for index, choice in enumerate(choices):
-                for context in choice.contexts:
-                    context.tokens.append(~index)
-            self._in_flight = samples, choices
+    def _allowed_tokens(self, choices: Iterable[Choice]) -> dict[Choice, bytes | None]:
+        """For those of the constrained choices that there is time for."""
+        constrained = {choice: each for choice in choices if (each := self._generations[choice]).is_constrained}
+        allowed = {}
+        for choice, seconds_left in grammar_turns(constrained):
+            with self._failing_alone(choice), suppress(TimeoutError):
+                allowed[choice] = constrained[choice].allowed_tokens(seconds_left)
+        return allowed
 
-    def _make_room(self, step: Step) -> None:
-        """Retry with half the work a step; fail a request that runs out of memory all by itself."""
-        self._settle()
-        running, budget = list(self.scheduler.running), self.scheduler.budget
-        rows = sum(len(group.contexts) for group in running)
-        tokens = sum(end - start for _, start, end in step.chunks) // 2
-        logger.warning("out of memory", extra={"fields": {"requests": len(running), "contexts": rows}})
-        self.scheduler.restart()
-        if len(running) == 1 and tokens < _LEAST_STEP_TOKENS:
-            self._fail(running[0], "The device ran out of memory for this request.")
-            return
-        self._full_budget = self._full_budget or budget
-        tokens = max(_LEAST_STEP_TOKENS, tokens or budget.idle_tokens)
-        self.scheduler.budget = replace(
-            budget, rows=max(1, rows // 2), busy_tokens=min(tokens, budget.busy_tokens), idle_tokens=tokens
-        )
+    def _mark_pending(self) -> None:
+        for index, choice in enumerate(self._in_flight[1] if self._in_flight else ()):
+            for context in choice.contexts:
+                context.pending_sample = index
 
-    @contextmanager
-    def _failing_alone(self, choice: Choice) -> Iterator[None]:
-        try:
-            yield
-        except EngineError as error:
-            self._fail(choice.group, str(error))
-        except Exception:
-            logger.exception("a request failed", extra={"fields": {"job_id": choice.group.job.id}})
-            self._fail(choice.group, "Sampling failed for this request. The server's log has the details.")
-
-    def _settle(self) -> None:
+    def _accept_in_flight(self) -> None:
         if self._in_flight is None:
             return
-        (samples, choices), self._in_flight = self._in_flight, None
-        for choice, sampled in zip(choices, samples.read(), strict=True):
+        (output, choices), self._in_flight = self._in_flight, None
+        for choice in choices:
+            for context in choice.contexts:
+                context.pending_sample = None
+        for choice, tokens in zip(choices, output.read(), strict=True):
             if choice in self._generations:
                 with self._failing_alone(choice):
-                    self._accept(choice, sampled)
+                    self._accept(choice, tokens)
 
-    def _accept(self, choice: Choice, sampled: Sampled) -> None:
-        if not math.isfinite(sampled.logprob):
-            raise EngineError("The model's output is not finite. A wider --dtype may help.")
-        for context in choice.contexts:
-            context.tokens[-1] = sampled.token_id
-        delta = self._generations[choice].accept(sampled)
-        if not choice.group.has_answered:
-            choice.group.has_answered, delta = True, delta._replace(admitted_at=choice.group.admitted_at)
-        self._events.append(delta)
-        if delta.finish_reason:
-            self._finish(choice)
+    def _accept(self, choice: Choice, tokens: Sequence[SampledToken]) -> None:
+        group = choice.group
+        for sampled in tokens:
+            if not math.isfinite(sampled.logprob):
+                raise EngineError("The model's output is not finite. A wider --dtype may help.")
+            delta = self._generations[choice].accept(sampled)
+            self._events.append(delta if group.has_answered else delta._replace(admission=group.admission))
+            group.has_answered = True
+            if delta.finish_reason:
+                self._finish(choice)
+                return
+        self.scheduler.accept(choice, [sampled.token_id for sampled in tokens])
 
     def _finish(self, choice: Choice) -> None:
         self.scheduler.finish(choice)
@@ -160,7 +173,33 @@ class Engine:
         if not choice.group.choices:
             del self._groups[choice.group.job.id]
 
-    def _fail(self, group: Group, message: str) -> None:
-        if group.choices:
-            self.cancel(group.job.id)
-            self._events.append(Failure(group.job.id, message))
+    def _fail(self, failure: Failure) -> None:
+        if failure.job_id in self._groups:
+            self.cancel(failure.job_id)
+            self._events.append(failure)
+
+    @contextmanager
+    def _failing_alone(self, choice: Choice) -> Iterator[None]:
+        job_id = choice.group.job.id
+        try:
+            yield
+        except RequestError as error:
+            self._fail(Failure(job_id, str(error), "request"))
+        except Exception as error:
+            logger.exception("a request failed", extra={"fields": {"job_id": job_id}})
+            self._fail(Failure(job_id, f"This request failed: {first_line(error)}"))
+
+    def _recover(self, step: Step, error: Exception) -> Failure | None:
+        self._accept_in_flight()
+        if isinstance(error, torch.OutOfMemoryError | MemoryError):
+            return self._recovery.after_out_of_memory(step, self.scheduler)
+        return self._recovery.after_error(step, error)
+
+    def _require_working_model(self) -> None:
+        """Run one token. If even that fails, no request was to blame, and only a new process can help."""
+        pool = self.scheduler.pool
+        if pool.available:
+            pages, no_context = [pool.allocate()], -1
+            step = Step([Span("", no_context, 0, [0], pages, logit_count=1)], released=[no_context])
+            self.runner.run(step, None).cpu()
+            pool.free(pages)

@@ -1,23 +1,25 @@
-"""Decides what each step computes. It knows pages and token counts, and nothing of the model."""
+"""Decides what each step computes. It knows pages and token counts, and nothing of the model.
+
+`schedule` only plans, so a step that fails leaves nothing to undo. `commit` records a step that ran, and `accept` the
+tokens that were chosen from it.
+"""
 
 import time
 from collections import deque
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
-from counterpoint.engine.groups import Choice, Chunk, Context, Group, Step
-from counterpoint.engine.kv_cache import PagePool, extend_keys
-from counterpoint.protocol.paging import PAGE_SIZE, pages_for
+from counterpoint.engine.budget import Budget
+from counterpoint.engine.groups import Choice, Context, Group
+from counterpoint.engine.kv_cache import PagePool
+from counterpoint.engine.step_builder import StepBuilder
+from counterpoint.protocol.events import Admission
+from counterpoint.protocol.paging import PAGE_SIZE, hash_pages, pages_for
+from counterpoint.protocol.step import Step
 
 _LOOK_AHEAD = 8
 _MOST_OVERTAKES = 32
-
-
-@dataclass(frozen=True)
-class Budget:
-    rows: int  # contexts running at once
-    busy_tokens: int  # prompt tokens in a step that streams are waiting on
-    idle_tokens: int  # and in one that none are
-    doubling_depth: int  # the position at which attention makes a token cost twice what the first does
 
 
 @dataclass
@@ -33,90 +35,140 @@ class Scheduler:
         self.waiting: deque[Group] = deque()
         self.running: list[Group] = []  # oldest first
         self.totals = Totals()
+        self._resident: dict[int, tuple[Context, str]] = {}  # contexts that hold pages, each with its tenant
+        self._released: list[int] = []
         self._shortest_first = False
         self._may_admit = False  # nothing new can fit until something arrives or frees its pages
+
+    @property
+    def running_contexts(self) -> int:
+        return sum(len(group.contexts) for group in self.running)
 
     def add(self, group: Group) -> None:
         self.waiting.append(group)
         self._may_admit = True
 
-    def finish(self, choice: Choice) -> None:
-        group = choice.group
-        for context in choice.contexts:
-            self._release(context)
-        group.choices.remove(choice)
-        if not group.choices:
-            (self.running if group in self.running else self.waiting).remove(group)
-
-    def schedule(self) -> Step:
-        if not self._grow_running() and self._may_admit:
+    def schedule(self, only: Collection[str] | None = None) -> Step:
+        """The next step, for all running jobs or `only` for those with these ids."""
+        preempted = self._grow_running()
+        if self._may_admit and not preempted:
             self._admit()
-        step = Step()
-        prefilling = []
+        builder = StepBuilder(self.pool, self.budget)
+        prefill_lens: dict[Group, int] = {}
         for group in self.running:
-            if any(context.backlog for context in group.contexts):
-                prefilling.append(group)
+            if only is not None and group.job.id not in only:
+                continue
+            self._make_room_for_drafts(group)
+            if longest := max(context.prefill_len for context in group.active_contexts):
+                prefill_lens[group] = longest
             else:
-                self._decode(group, step)
+                builder.add_decode(group)
 
         # Taking turns means that a long prompt and short ones can't starve each other.
         self._shortest_first = not self._shortest_first
-        if self._shortest_first:
-            prefilling.sort(key=lambda group: max(context.backlog for context in group.contexts))
-        allowance = float(self.budget.busy_tokens if step.choices else self.budget.idle_tokens)
+        prefilling = sorted(prefill_lens, key=prefill_lens.__getitem__) if self._shortest_first else prefill_lens
+        allowance = float(self.budget.busy_tokens if builder.choices else self.budget.idle_tokens)
         for group in prefilling:
-            contexts = group.contexts
-            for context in contexts:
-                if allowance <= 0:
-                    break
-                allowance -= self._prefill(context, allowance, step)
-            if not any(context.backlog for context in contexts):
-                self._decode(group, step)
-        return step
+            if allowance > 0:
+                allowance = builder.add_prefill(group, allowance)
+        return Step(builder.spans, builder.choices, tuple(self._released))
 
-    def restart(self) -> None:
-        """After a failed step, pages marked as filled may not be: have everything computed again."""
-        while self.running:
+    def commit(self, step: Step) -> None:
+        """Record that the step's forward pass ran. Its drafts count only once they are accepted."""
+        del self._released[: len(step.released)]
+        for span in step.spans:
+            if span.context_id in self._resident:  # or else it ended while the step ran
+                context, tenant = self._resident[span.context_id]
+                self.totals.prefix_hits += max(0, span.start - context.cached_len)
+                context.cached_len = span.end - max(0, span.logit_count - 1)
+                self._publish(context, tenant)
+
+    def accept(self, choice: Choice, token_ids: Sequence[int]) -> None:
+        """Extend a choice by the part of its draft that held, and the token that was sampled after that."""
+        choice.draft = ()
+        for context in choice.contexts:
+            if context.cached_len == len(context.token_ids) and not context.paused:
+                context.cached_len += len(token_ids) - 1
+            context.token_ids += token_ids
+
+    def end_context(self, choice: Choice, context: Context) -> None:
+        """Go on without one of a choice's contexts."""
+        self._free(context)
+        choice.contexts.remove(context)
+
+    def finish(self, choice: Choice) -> None:
+        group = choice.group
+        for context in choice.contexts:
+            self._free(context)
+        del group.choices[choice.index]
+        if not group.choices:
+            queue = self.running if group in self.running else self.waiting
+            queue.remove(group)
+
+    def set_budget(self, budget: Budget) -> None:
+        self.budget, self._may_admit = budget, True
+        while len(self.running) > 1 and self.running_contexts > budget.contexts:
             self._preempt_newest()
-        self.pool.drop_idle()
+
+    def _publish(self, context: Context, tenant: str) -> None:
+        full_pages = min(context.cached_len, len(context.token_ids) - 1) // PAGE_SIZE
+        if full_pages > len(context.page_hashes):  # the reply has filled a page, which a later turn can reuse
+            _update_hashes(context, tenant)
+        for index in range(context.published_pages, full_pages):
+            self.pool.publish(context.pages[index], context.page_hashes[index])
+        context.published_pages = full_pages
 
     def _grow_running(self) -> bool:
-        """Give every running context a page for its newest token. Says whether that took preemption."""
+        """Give every running context pages for its newest tokens. Says whether that took preemption."""
         preempted, index = False, 0
         while index < len(self.running):
-            full = [each for each in self.running[index].contexts if len(each.tokens) > len(each.pages) * PAGE_SIZE]
-            if len(full) > self.pool.available:
+            if self._try_to_grow(self.running[index].contexts):
+                index += 1
+            else:
                 self._preempt_newest()
                 preempted = True
-                continue
-            for context in full:
-                context.pages.append(self.pool.take())
-            index += 1
         return preempted
+
+    def _make_room_for_drafts(self, group: Group) -> None:
+        """A guess is not worth a preemption."""
+        for choice in group.choices.values():
+            if choice.draft and not self._try_to_grow(choice.active_contexts, len(choice.draft)):
+                choice.draft = ()
+
+    def _try_to_grow(self, contexts: list[Context], extra_len: int = 0) -> bool:
+        outgrown = [each for each in contexts if each.length + extra_len > len(each.pages) * PAGE_SIZE]
+        missing = [pages_for(each.length + extra_len) - len(each.pages) for each in outgrown]
+        if sum(missing) > self.pool.available:
+            return False
+        for context, count in zip(outgrown, missing, strict=True):
+            context.pages.extend(self.pool.allocate() for _ in range(count))
+        return True
 
     def _preempt_newest(self) -> None:
         group = self.running.pop()
         for context in group.contexts:
-            self._release(context)
+            self._free(context)
         self.waiting.appendleft(group)
         self.totals.preemptions += 1
 
-    def _release(self, context: Context) -> None:
-        self.pool.release(context.pages)
+    def _free(self, context: Context) -> None:
+        if self._resident.pop(context.id, None):
+            self._released.append(context.id)
+        self.pool.free(context.pages)
         del context.pages[:]
-        context.computed = 0
+        context.cached_len = context.published_pages = 0
         self._may_admit = True
 
     def _admit(self) -> None:
         """In order of arrival, except that a group which doesn't fit lets a limited number pass."""
-        rows = sum(len(group.contexts) for group in self.running)
+        running_contexts = self.running_contexts
         blocked: list[Group] = []
         while len(blocked) < min(len(self.waiting), _LOOK_AHEAD):
             group = self.waiting[len(blocked)]
-            if self._fits(group, rows):
+            if self._can_allocate(group, running_contexts):
                 del self.waiting[len(blocked)]
                 self._allocate(group)
-                rows += len(group.contexts)
+                running_contexts += len(group.contexts)
                 for passed in blocked:
                     passed.overtaken += 1
             else:
@@ -125,48 +177,35 @@ class Scheduler:
                 break
         self._may_admit = False
 
-    def _fits(self, group: Group, rows: int) -> bool:
+    def _can_allocate(self, group: Group, running_contexts: int) -> bool:
         contexts = group.contexts
-        if rows and rows + len(contexts) > self.budget.rows:
+        if running_contexts and running_contexts + len(contexts) > self.budget.contexts:
             return False
         for context in contexts:
-            extend_keys(context.keys, context.tokens, context.public, group.job.tenant)
+            _update_hashes(context, group.job.tenant)
         # A spare page for each running context keeps a newcomer from being preempted at once.
-        return self.pool.cost((each.keys, len(each.tokens)) for each in contexts) + rows <= self.pool.available
+        return self.pool.pages_needed(contexts) + running_contexts <= self.pool.available
 
     def _allocate(self, group: Group) -> None:
-        self.pool.keep_warm(key for context in group.contexts for key in context.keys)
-        for context in group.contexts:
-            context.tokens, context.keys = list(context.tokens), list(context.keys)
-            context.pages.extend(self.pool.take(key) for key in context.keys)
-            context.pages.extend(self.pool.take() for _ in range(pages_for(len(context.tokens)) - len(context.keys)))
-            self.totals.prefix_queries += context.backlog
-        group.admitted_at = group.admitted_at or time.monotonic()
+        contexts = group.contexts
+        self.pool.touch(page_hash for context in contexts for page_hash in context.page_hashes)
+        for context in contexts:
+            context.token_ids = list(context.token_ids)
+            context.pages.extend(map(self.pool.allocate, context.page_hashes))
+            context.pages.extend(self.pool.allocate() for _ in range(len(context.pages), pages_for(context.length)))
+            self._resident[context.id] = context, group.job.tenant
+            self.totals.prefix_queries += context.prefill_len
+        group.admission = group.admission or Admission(time.monotonic(), self._cached_tokens(group))
         self.running.append(group)
 
-    def _prefill(self, context: Context, allowance: float, step: Step) -> float:
-        """Skip the pages that are filled already, schedule what the allowance buys, and return its cost."""
-        page = context.computed // PAGE_SIZE
-        while page < len(context.keys) and self.pool.is_filled(context.pages[page]):
-            page += 1
-        start = max(context.computed, page * PAGE_SIZE)
-        self.totals.prefix_hits += start - context.computed
-        context.computed = start
+    def _cached_tokens(self, group: Group) -> int:
+        most_to_compute = max(
+            context.length - PAGE_SIZE * len(list(takewhile(self.pool.is_cached, context.pages)))
+            for context in group.contexts
+        )
+        return max(0, len(group.job.conversation) - most_to_compute)
 
-        token_cost = 1 + start / self.budget.doubling_depth
-        count = min(context.backlog, max(1, int(allowance / token_cost)))
-        if count:
-            context.computed += count
-            step.chunks.append(Chunk(context, start, context.computed))
-            for index in range(page, context.computed // PAGE_SIZE):
-                self.pool.mark_filled(context.pages[index], context.keys[index])
-        return allowance if context.backlog else count * token_cost
 
-    def _decode(self, group: Group, step: Step) -> None:
-        step.choices += group.choices
-        for context in group.contexts:
-            index = len(context.keys)
-            if context.computed >= (index + 1) * PAGE_SIZE:  # the reply has filled a page, which a later turn can reuse
-                extend_keys(context.keys, context.tokens, context.public, group.job.tenant)
-                self.pool.mark_filled(context.pages[index], context.keys[index])
-            context.computed += 1
+def _update_hashes(context: Context, tenant: str) -> None:
+    if len(context.page_hashes) < (len(context.token_ids) - 1) // PAGE_SIZE:
+        context.page_hashes = hash_pages(context.token_ids, context.public_len, tenant, context.page_hashes)

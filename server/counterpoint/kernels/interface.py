@@ -53,8 +53,6 @@ class PagedBatch:
 
 
 class Kernels(Protocol):
-    name: str
-
     def prepare(self, model: nn.Module, specs: list[AttentionSpec]) -> None:
         """Swap the model's modules for faster ones."""
 

@@ -10,8 +10,6 @@ from counterpoint.protocol.paging import PAGE_SIZE, pages_for
 
 
 class ReferenceKernels:
-    name = "reference"
-
     def __init__(self, dtype: torch.dtype) -> None:
         self.dtype = dtype
 

@@ -9,7 +9,7 @@ from transformers import AttentionInterface
 
 from counterpoint.kernels.interface import AttentionSpec
 
-IMPLEMENTATION = "counterpoint"
+_IMPLEMENTATION = "counterpoint"
 _PACKABLE_LAYERS = {"full_attention", "sliding_attention"}
 
 
@@ -27,14 +27,26 @@ def _attention(
     return attend(module, query, key, value, **options), None
 
 
-AttentionInterface.register(IMPLEMENTATION, _attention)
+AttentionInterface.register(_IMPLEMENTATION, _attention)
 
 
 class NotPackableError(Exception):
     """The model's contexts cannot share a forward pass, for the reason given."""
 
 
-def obstacle_to_packing(config: Any, model_class: Any) -> str | None:
+def replace_attention(model: Any) -> list[AttentionSpec]:
+    """Give the model our attention function, and describe its layers. If it cannot be packed, it keeps its own."""
+    if obstacle := _obstacle_to_packing(model.config, type(model)):
+        raise NotPackableError(obstacle)
+    model.set_attn_implementation(_IMPLEMENTATION)
+    try:
+        return _describe_attention(model)
+    except NotPackableError:
+        model.set_attn_implementation("eager")
+        raise
+
+
+def _obstacle_to_packing(config: Any, model_class: Any) -> str | None:
     """Contexts can share a forward pass only if attention is all that joins a token to those before it."""
     if others := set(getattr(config.get_text_config(), "layer_types", None) or ()) - _PACKABLE_LAYERS:
         return f"it has {', '.join(sorted(others))} layers"
@@ -43,7 +55,7 @@ def obstacle_to_packing(config: Any, model_class: Any) -> str | None:
     return None if model_class._supports_attention_backend else "its attention cannot be replaced"
 
 
-def describe_attention(model: Any) -> list[AttentionSpec]:
+def _describe_attention(model: Any) -> list[AttentionSpec]:
     """Run one token and note what each layer asks for, which is more dependable than reading a config."""
     config = model.config.get_text_config()
     specs: list[AttentionSpec] = []
@@ -62,4 +74,6 @@ def describe_attention(model: Any) -> list[AttentionSpec]:
 
     token = torch.zeros(1, 1, dtype=torch.long, device=model.device)
     model(input_ids=token, position_ids=token, use_cache=False, attend=note)
+    if not specs:
+        raise NotPackableError("its attention cannot be replaced")
     return specs

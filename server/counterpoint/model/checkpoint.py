@@ -11,11 +11,11 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from counterpoint.errors import StartupError, first_line
 from counterpoint.model.adapters import merge_adapters, parse_adapters
-from counterpoint.model.attention import obstacle_to_packing
 from counterpoint.model.devices import place_weights
 from counterpoint.protocol.job import SamplingParams
+from counterpoint.protocol.model_info import TokenizerSpec
 from counterpoint.settings import ModelSettings
-from counterpoint.text.tokenizer import TokenizerSpec
+from counterpoint.text.repair import repair
 
 _SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
@@ -36,15 +36,13 @@ class Checkpoint:
         if not hasattr(self._tokenizer, "backend_tokenizer") or self._tokenizer.vocab_size < 256:
             raise StartupError(f"The model '{self.name}' has no tokenizer.json.")
         self._parameter_count: int = skeleton.num_parameters()
-        self.obstacle_to_packing = obstacle_to_packing(self.config, type(skeleton))
 
-    def load_model(self, dtype: torch.dtype, device: torch.device, attention: str | None = None) -> Any:
+    def load_model(self, dtype: torch.dtype, device: torch.device) -> Any:
         placement = place_weights(self._parameter_count * dtype.itemsize, device)
         with self._explained():
             loaded: Any = AutoModelForCausalLM.from_pretrained(
                 self.name,
                 dtype=dtype,
-                attn_implementation=attention,
                 output_loading_info=True,
                 **placement,
                 **self._trust,
@@ -67,13 +65,14 @@ class Checkpoint:
         declared = model.generation_config.eos_token_id if model else None
         eos_ids = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
         template = self._template or tokenizer.chat_template
-        return TokenizerSpec(
+        spec = TokenizerSpec(
             definition=tokenizer.backend_tokenizer.to_str(),
             chat_template=template["default"] if isinstance(template, dict) else template,
             special_tokens=dict(tokenizer.special_tokens_map),
             eos_ids=tuple(dict.fromkeys(each for each in eos_ids if each is not None)),
             vocab_size=self.config.get_text_config().vocab_size,
         )
+        return repair(spec)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from counterpoint.errors import RequestError, quoted
-from counterpoint.objectives.files import PRESETS_STEM, Objective, ObjectiveFileError, objective_paths, read_objective
+from counterpoint.objectives import store
+from counterpoint.objectives.files import PRESETS_STEM, Listing, Objective, list_folder, read_objective
 from counterpoint.objectives.preference import parse_weights
 from counterpoint.objectives.presets import BUILT_IN_PRESETS, read_presets
+from counterpoint.objectives.yaml_entries import ObjectiveFileError
 
 logger = logging.getLogger(__name__)
 
@@ -42,62 +44,115 @@ class Catalog:
 
 
 class Registry:
-    def __init__(self, folder: Path | None = None) -> None:
-        """Raises if any file is broken."""
+    """One change at a time. Readers take `catalog`, which is replaced whole."""
+
+    def __init__(self, folder: Path | None = None, strict: bool = True) -> None:
+        """With no last good version to keep, a broken file raises if `strict`. A stray one is only ever skipped."""
         self.folder = folder
-        self.built_in = {name: read_objective(path) for name, path in objective_paths(BUILT_IN).items()}
+        self.built_in = {name: read_objective(paths[0]) for name, paths in list_folder(BUILT_IN).paths.items()}
         self.own: dict[str, Objective] = {}
         self.catalog = Catalog(self.built_in, BUILT_IN_PRESETS)
         self.problems: list[str] = []
+        self.problems_seen = 0
+        self._check: Callable[[str, Objective], None] = lambda _name, _objective: None
+        self._needed: Collection[str] = ()
         self._stamp: object = None
-        self._lock = threading.Lock()
-        if problems := self._load(lambda _name, _objective: None, ()):
-            raise ObjectiveFileError("\n".join(problems))
+        self._lock = threading.RLock()
+        if folder:
+            listing = list_folder(folder)
+            broken = self._load(listing)
+            if not strict:
+                self.problems = broken + listing.strays
+            elif broken:
+                raise ObjectiveFileError("\n".join(broken))
+            else:
+                self._report(listing.strays)
 
-    def reload(self, check: Callable[[str, Objective], None], needed: Collection[str]) -> int:
-        """Take up the folder's changes, and return the number of new problems.
+    def guard(self, check: Callable[[str, Objective], None], needed: Collection[str]) -> None:
+        """From now on, refuse objectives for which `check` raises, and keep those that are `needed`."""
+        self._check, self._needed = check, needed
 
-        A file that is broken, fails `check`, or is `needed` and gone keeps its last good version.
-        """
-        with self._lock:
-            problems = self._load(check, needed)
-            new = [problem for problem in problems if problem not in self.problems]
-            self.problems = problems
-        for problem in new:
-            logger.error("kept the last good version of an objective file", extra={"fields": {"problem": problem}})
-        return len(new)
-
-    def _load(self, check: Callable[[str, Objective], None], needed: Collection[str]) -> list[str]:
+    def reload(self) -> None:
+        """Take up the folder's changes. A file that is broken, or is gone but needed, keeps its last good version."""
         if self.folder is None:
-            return []
-        try:
-            paths = objective_paths(self.folder)
-        except ObjectiveFileError as error:
-            self._stamp = None
-            return [str(error)]
-        stamp = [(path, _stamp(path)) for path in paths.values()]
-        if stamp == self._stamp:
-            return self.problems
-        presets_path = paths.pop(PRESETS_STEM, None)
-
-        own = {name: objective for name, objective in self.own.items() if name in paths or name in needed}
-        problems = [
-            f"{self.folder}: '{name}' is gone, but the server's settings need it" for name in own.keys() - paths
-        ]
-        for name, path in paths.items():
+            return
+        with self._lock:
             try:
-                if (objective := read_objective(path)) != own.get(name):
-                    check(name, objective)
+                listing = list_folder(self.folder)
+            except ObjectiveFileError as error:
+                self._stamp = None
+                self._report([str(error)])
+                return
+            stamp = [listing, [_stamp(path) for paths in listing.paths.values() for path in paths]]
+            if stamp != self._stamp:
+                self._report(self._load(listing) + listing.strays)
+                self._stamp = stamp
+
+    def put(self, name: str, objective: Objective, overwrite: bool) -> bool:
+        """Write an objective's file, and say whether the name is new."""
+        self._check(name, objective)
+        if self.folder is None:
+            raise ObjectiveFileError("The server has no --objectives folder to keep it in.")
+        with self._lock:
+            self.reload()
+            is_new = name not in self.catalog.objectives
+            if not (is_new or overwrite):
+                raise store.ObjectiveExistsError(f"'{name}' exists already.")
+            store.save(self.folder, name, objective, overwrite)
+            self._stamp = None  # a write can be quicker than the file system's clock
+            self.reload()
+        return is_new
+
+    def remove(self, name: str) -> None:
+        """Removing a file that overrides a built-in objective brings that back."""
+        with self._lock:
+            if self.folder is None or name not in list_folder(self.folder).paths or name == PRESETS_STEM:
+                cause = "it is built in" if name in self.built_in else "there is no such file"
+                raise RequestError(f"Cannot remove {quoted(name)}: {cause}.", "name")
+            self.reload()
+            if preset := self._preset_that_needs(name, self.catalog.presets):
+                raise RequestError(f"Cannot remove '{name}': the preset '{preset}' weighs it.", "name")
+            store.delete(self.folder, name)
+            self.reload()
+
+    def _load(self, listing: Listing) -> list[str]:
+        """Returns the problems."""
+        own, presets, problems = dict(self.own), self.catalog.presets, []
+        for name in [each for each in listing.paths if each != PRESETS_STEM]:
+            try:
+                if (objective := read_objective(listing.path_of(name))) != own.get(name):
+                    self._check(name, objective)
                     own[name] = objective
-            except (ObjectiveFileError, RequestError) as error:
-                problems.append(str(error) if isinstance(error, ObjectiveFileError) else f"{path}: {error}")
-        objectives, presets = dict(sorted((self.built_in | own).items())), self.catalog.presets
+            except ObjectiveFileError as error:
+                problems.append(str(error))
+            except RequestError as error:
+                problems.append(f"{listing.path_of(name)}: {error}")
         try:
-            presets = BUILT_IN_PRESETS | (read_presets(presets_path, objectives) if presets_path else {})
+            has_presets, names = PRESETS_STEM in listing.paths, self.built_in | own
+            presets = BUILT_IN_PRESETS | (read_presets(listing.path_of(PRESETS_STEM), names) if has_presets else {})
         except ObjectiveFileError as error:
             problems.append(str(error))
-        self.own, self.catalog, self._stamp = own, Catalog(objectives, presets), stamp
+
+        for name in sorted(own.keys() - listing.paths.keys()):
+            if name in self._needed:
+                problems.append(f"{self.folder}: '{name}' is gone, but the server's settings need it")
+            elif preset := self._preset_that_needs(name, presets):
+                problems.append(f"{self.folder}: '{name}' is gone, but the preset '{preset}' needs it")
+            else:
+                del own[name]
+        self.own, self.catalog = own, Catalog(dict(sorted((self.built_in | own).items())), presets)
         return problems
+
+    def _preset_that_needs(self, name: str, presets: dict[str, dict[str, float]]) -> str | None:
+        weighing = (preset for preset, weights in presets.items() if name in weights)
+        return None if name in self.built_in else next(weighing, None)
+
+    def _report(self, problems: list[str]) -> None:
+        for problem in problems:
+            if problem not in self.problems:
+                self.problems_seen += 1
+                logger.error("An objective file was not taken up: %s", problem)
+        self.problems = problems
 
 
 def _stamp(path: Path) -> object:

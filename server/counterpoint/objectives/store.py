@@ -1,6 +1,7 @@
-"""Changes to a folder of objectives. Each is all or nothing, even if the process is killed."""
+"""Changes to a folder of objectives. Each is all or nothing, even if the process is killed, and they take turns."""
 
 import contextlib
+import fcntl
 import os
 import secrets
 from collections.abc import Iterator
@@ -9,8 +10,12 @@ from pathlib import Path
 import yaml
 
 from counterpoint.errors import RequestError, quoted
-from counterpoint.objectives.files import NAME, PRESETS_STEM, Objective, ObjectiveFileError, objective_paths
-from counterpoint.objectives.registry import Registry
+from counterpoint.objectives.files import NAME, PRESETS_STEM, Objective, list_folder, objective_from
+from counterpoint.objectives.yaml_entries import ObjectiveFileError, parse_entries
+
+
+class ObjectiveExistsError(ObjectiveFileError):
+    pass
 
 
 class _Dumper(yaml.SafeDumper):
@@ -27,21 +32,23 @@ def check_name(name: str) -> None:
         raise RequestError(f"{quoted(name)} cannot name an objective: use {rule}.", "name")
 
 
-def path_for(folder: Path, name: str) -> Path:
+def path_for(folder: Path, name: str, overwrite: bool = True) -> Path:
     check_name(name)
-    return (objective_paths(folder) if folder.exists() else {}).get(name, folder / f"{name}.yaml")
+    listing = list_folder(folder) if folder.exists() else None
+    path = listing.path_of(name) if listing and name in listing.paths else folder / f"{name}.yaml"
+    if not overwrite and os.path.lexists(path):
+        raise ObjectiveExistsError(f"{path} exists already. Pass --force to replace it.")
+    return path
 
 
 def save(folder: Path, name: str, objective: Objective, overwrite: bool) -> Path:
-    path = path_for(folder, name)
-    if not overwrite and os.path.lexists(path):
-        raise ObjectiveFileError(f"{path} exists already. Pass --force to replace it.")
-    text = yaml.dump(objective.model_dump(exclude_defaults=True), None, _Dumper, allow_unicode=True, sort_keys=False)
+    data = _encoded(name, objective)
     draft = folder / f".{name}.{secrets.token_hex(4)}.tmp"
     with _changing(folder):
+        path = path_for(folder, name, overwrite)
         try:
             with draft.open("xb") as file:
-                file.write(text.encode())
+                file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
@@ -50,25 +57,32 @@ def save(folder: Path, name: str, objective: Objective, overwrite: bool) -> Path
     return path
 
 
-def remove(registry: Registry, name: str) -> None:
-    """Removing a file that overrides a built-in objective brings that back."""
-    if registry.folder is None or name not in objective_paths(registry.folder) or name == PRESETS_STEM:
-        cause = "it is built in" if name in registry.built_in else "there is no such objective"
-        raise RequestError(f"Cannot remove {quoted(name)}: {cause}.", "name")
-    for preset, weights in registry.catalog.presets.items():
-        if name in weights and name not in registry.built_in:
-            raise RequestError(f"Cannot remove '{name}': the preset '{preset}' weighs it.", "name")
-    with _changing(registry.folder):
-        path_for(registry.folder, name).unlink()
+def delete(folder: Path, name: str) -> None:
+    with _changing(folder):
+        path_for(folder, name).unlink()
+
+
+def _encoded(name: str, objective: Objective) -> bytes:
+    """It is read back first, so that nothing is written which would not load."""
+    check_name(name)
+    fields, path = objective.model_dump(exclude_defaults=True), Path(f"{name}.yaml")
+    data = yaml.dump(fields, None, _Dumper, allow_unicode=True, sort_keys=False).encode()
+    try:
+        objective_from(parse_entries(data, path), path)
+    except ObjectiveFileError as error:
+        raise RequestError(f"This objective would not load again: {error}") from None
+    return data
 
 
 @contextlib.contextmanager
 def _changing(folder: Path) -> Iterator[None]:
+    """The lock is on the folder itself, so it holds against the command line and other servers too."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        yield
         descriptor = os.open(folder, os.O_RDONLY)
         try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
             os.fsync(descriptor)
         finally:
             os.close(descriptor)

@@ -1,28 +1,32 @@
-"""Turns a request into a job: weights, contexts, limits and defaults. Every refusal happens here, before queueing."""
+"""Turns a request into a job: weights, contexts, limits and defaults."""
 
 import uuid
 from dataclasses import fields, replace
 
-from counterpoint.engine.kv_cache import room_to_generate
-from counterpoint.engine.process.messages import ModelInfo
 from counterpoint.errors import RequestError, StartupError
 from counterpoint.objectives.files import Objective
 from counterpoint.objectives.registry import Registry
-from counterpoint.prepare.contexts import ContextBuilder, TemplateInput
-from counterpoint.prepare.grammar import constraints_of
+from counterpoint.prepare.constraints import constraints_of
+from counterpoint.prepare.contexts import ContextBuilder, Source
+from counterpoint.prepare.fitting import TemplateInput
+from counterpoint.prepare.grammar_check import GrammarChecker
+from counterpoint.prepare.limits import token_limit, too_long
 from counterpoint.prepare.policy import Policy
 from counterpoint.protocol.job import MAX_CONTEXTS, Contrast, Job, Prompt, SamplingParams
-from counterpoint.protocol.request import Function, Request, Steering, Tool
-from counterpoint.settings import EngineSettings
+from counterpoint.protocol.model_info import ModelInfo
+from counterpoint.protocol.paging import hash_pages
+from counterpoint.protocol.request import Function, Request, Steering
 from counterpoint.text.template import turn
 
 _STEERED_DEFAULTS = SamplingParams(temperature=1.0, top_p=0.95)
 
 
 class Frontend:
-    def __init__(self, info: ModelInfo, registry: Registry, settings: EngineSettings) -> None:
-        self.info, self.registry, self.settings = info, registry, settings
-        self.policy = Policy(settings, registry)
+    """Safe to call from several threads."""
+
+    def __init__(self, info: ModelInfo, registry: Registry, policy: Policy) -> None:
+        self.info, self.registry, self.policy = info, registry, policy
+        self.grammars = GrammarChecker(info.tokenizer)
         try:
             self.contexts = ContextBuilder(info.tokenizer)
             for name, objective in registry.catalog.objectives.items():
@@ -35,55 +39,56 @@ class Frontend:
         self._contrast({name: 1.0}, {name: objective}, Steering(), TemplateInput([turn("user", "Hello")]))
 
     def prepare(self, request: Request, tenant: str = "") -> Job:
-        """Safe to call from several threads."""
-        objectives = self.policy.on_offer(request, self.registry.catalog.objectives)
+        job = self.draft_job(request, tenant)
+        for trial in self.grammars.trials(job):
+            trial.result()
+        return job
+
+    def draft_job(self, request: Request, tenant: str = "") -> Job:
+        """A job that may be queued once it has passed `grammars.trials`."""
+        request.check_ending()
+        objectives = self.policy.objectives_for(request, self.registry.catalog.objectives)
         shares = self.policy.shares(request, objectives)
         sampling = self._sampling(request, _STEERED_DEFAULTS if shares else self.info.sampling)
         tools, notice = self._tools(request)
-        self._refuse_too_many_characters(
-            len(request.prompt or "") + sum(len(each.content) for each in request.messages)
-        )
-        conversation = self.contexts.conversation(request, tools)
-        tokens = self._tokenize_conversation(conversation)
-        contrast, prompts = Contrast(), [Prompt(tokens)]
+        grammar, calls = constraints_of(request, tools, self.contexts.call_format)
+
+        self._refuse_long_text(request.prompt or "".join(each.content for each in request.messages))
+        source = self.contexts.source_of(request, tools)
+        plain = self._tokenize_plain(source)
+        contrast, prompts = Contrast(), [Prompt(plain)]
         if shares:
-            contrast, prompts = self._contrast(
-                shares, objectives, request.steering or Steering(), conversation, request.n
-            )
+            contrast, prompts = self._contrast(shares, objectives, request.steering or Steering(), source, request.n)
         if request.objectives:  # its prompts are client text too
-            prompts = [prompt._replace(public=0) for prompt in prompts]
-        is_chat = request.prompt is None
-        grammar, calls = constraints_of(request, tools, self.contexts.call_format, self.contexts.vocabulary)
+            prompts = [prompt._replace(public_len=0) for prompt in prompts]
+        prompts = [each._replace(page_hashes=hash_pages(each.token_ids, each.public_len, tenant)) for each in prompts]
+
+        is_chat, prefill = request.prompt is None, request.prefill or ""
         return Job(
             id=uuid.uuid4().hex,
             prompts=prompts,
-            conversation=tokens,
-            max_tokens=self._token_limit(request, prompts, len(tokens)),
+            conversation=plain,
+            max_tokens=token_limit(request, prompts, len(plain), self.info, self.policy.max_tokens),
             contrast=contrast,
             sampling=sampling,
             n=request.n,
-            stops=(*filter(None, request.stop), *(self.contexts.template.stops if is_chat else ())),
+            stops=(*filter(None, request.stop), *(self.contexts.stop_strings if is_chat else ())),
             ignore_eos=request.ignore_eos,
-            drop_first_space=is_chat and self.contexts.drops_first_space,
+            drop_first_space=is_chat and not prefill and self.contexts.drops_first_space,
             notice=notice,
             tenant=tenant,
             grammar=grammar,
+            answer_so_far=self.contexts.answer_in(prefill) if grammar else "",
             calls=calls,
-            thoughts=self.contexts.thought_syntax(tokens, grammar is not None) if is_chat else None,
+            thoughts=self.contexts.thought_syntax(plain, prefill, grammar is not None) if is_chat else None,
         )
 
     def _tools(self, request: Request) -> tuple[list[Function], str | None]:
         """The tools to show the model, and a notice if some that were offered can't be."""
-        choice = request.tool_choice
-        tools = [tool.function for tool in request.tools if choice != "none"]
-        if isinstance(choice, Tool):
-            tools = [tool for tool in tools if tool.name == choice.function.name]
-        forced = choice not in ("auto", "none")
-        if forced and not tools:
-            raise RequestError("'tool_choice' asks for a tool that is not in 'tools'.", "tool_choice")
+        tools = request.callable_tools()
         if tools and self.contexts.call_format is None:
             cause = "this model's chat template does not support tools with JSON calls"
-            if forced:
+            if request.forces_a_call:
                 raise RequestError(f"'tool_choice' cannot force a call: {cause}.", "tool_choice")
             return [], f"tools were left out: {cause}"
         return tools, None
@@ -95,39 +100,42 @@ class Frontend:
         given = {each.name: getattr(request, each.name) for each in fields(SamplingParams)}
         return replace(defaults, **{name: value for name, value in given.items() if value is not None})
 
-    def _refuse_too_many_characters(self, count: int) -> None:
-        """Spares tokenizing what could not fit even if every token were the longest."""
-        if (fewest_tokens := count // self.contexts.longest_token) >= self.info.context_length:
-            raise self._too_long(f"the messages take at least {fewest_tokens}")
+    def _refuse_long_text(self, text: str) -> None:
+        limit = self.info.context_length
+        if (fewest_tokens := self.contexts.encoder.fewest_tokens(text, enough=limit)) >= limit:
+            raise too_long(limit, f"the messages take at least {fewest_tokens}")
 
-    def _tokenize_conversation(self, conversation: TemplateInput) -> list[int]:
-        text = self.contexts.render(conversation)
-        self._refuse_too_many_characters(len(text))
-        tokens = self.contexts.tokenize(text)
-        if len(tokens) >= self.info.context_length:
-            raise self._too_long(f"the messages take {len(tokens)}")
-        if not tokens:
+    def _tokenize_plain(self, source: Source) -> list[int]:
+        text = self.contexts.render_plain(source)
+        self._refuse_long_text(text)  # again, now with the tools, calls and names
+        token_ids = self.contexts.tokenize(text)
+        if len(token_ids) >= self.info.context_length:
+            raise too_long(self.info.context_length, f"the messages take {len(token_ids)}")
+        if not token_ids:
             raise RequestError("The prompt is empty.", "prompt")
-        return tokens
+        return token_ids
 
     def _contrast(
         self,
         shares: dict[str, float],
-        on_offer: dict[str, Objective],
+        objectives: dict[str, Objective],
         steering: Steering,
-        conversation: TemplateInput,
+        source: Source,
         choices: int = 1,
     ) -> tuple[Contrast, list[Prompt]]:
-        objectives = [on_offer[name] for name in shares]
-        experts = [objective.expert for objective in objectives]
-        adversaries = [] if steering.rule == "ensemble" else [objective.adversary for objective in objectives]
+        experts = [objectives[name].expert for name in shares]
+        adversaries = [] if steering.rule == "ensemble" else [objectives[name].adversary for name in shares]
         texts = list(dict.fromkeys(experts + adversaries))
         if len(texts) * choices > MAX_CONTEXTS:
             message = f"{len(texts)} contexts times n = {choices} is above the limit of {MAX_CONTEXTS}."
             raise RequestError(message, "n")
-        prompts = {text: self.contexts.build(conversation, text, steering.placement) for text in texts}
+
+        render, prompts = self.contexts.renderer(source, steering.placement), {}
+        for text in texts:
+            token_ids = self.contexts.tokenize(render(text))
+            prompts[text] = Prompt(token_ids, self.contexts.public_length(token_ids, source, text, steering.placement))
         for name, expert, adversary in zip(shares, experts, adversaries, strict=False):
-            if prompts[expert].tokens == prompts[adversary].tokens:
+            if prompts[expert].token_ids == prompts[adversary].token_ids:
                 message = f"The chat template gives the expert and the adversary of '{name}' the same tokens."
                 raise RequestError(message, "messages")
         contrast = Contrast(
@@ -138,26 +146,3 @@ class Frontend:
             **steering.model_dump(exclude={"placement"}),
         )
         return contrast, list(prompts.values())
-
-    def _token_limit(self, request: Request, prompts: list[Prompt], conversation: int) -> int:
-        longest = max(len(prompt.tokens) for prompt in prompts)
-        wanted = min(request.max_tokens or 1, self.settings.max_tokens)
-        in_context = self.info.context_length - longest
-        if in_context < wanted:
-            beside = f", the longest objective prompt {longest - conversation}" if longest > conversation else ""
-            raise self._too_long(f"the messages take {conversation}{beside} and the reply {wanted}")
-        in_cache = room_to_generate(prompts, request.n, self.info.page_count, self.info.shares_pages)
-        if in_cache < wanted:
-            raise RequestError(
-                f"This request can never fit the server's KV cache: its {len(prompts) * request.n} contexts of up to "
-                f"{longest} tokens leave room for a reply of {max(in_cache, 0)}. Shorten the messages or the reply, "
-                "lower n, weigh fewer objectives, or use the 'tail' placement.",
-                "messages",
-                "context_length_exceeded",
-            )
-        return wanted if request.max_tokens else min(in_context, in_cache, self.settings.max_tokens)
-
-    def _too_long(self, reason: str) -> RequestError:
-        # LiteLLM recognises the error by its first words.
-        message = f"This model's maximum context length is {self.info.context_length} tokens, but {reason}."
-        return RequestError(message, "messages", "context_length_exceeded")

@@ -1,4 +1,4 @@
-"""What the operator decides for every request: a default preference, and floors under some weights."""
+"""What the operator decides for every request: a default preference, floors under some weights, and a ceiling."""
 
 import math
 from collections.abc import Collection
@@ -7,6 +7,8 @@ from counterpoint.errors import RequestError, StartupError, quoted
 from counterpoint.objectives.files import NAME, Objective
 from counterpoint.objectives.preference import MIN_SHARE, parse_weights, shares_of
 from counterpoint.objectives.registry import Registry
+from counterpoint.prepare.constraints import reply_schema
+from counterpoint.prepare.schemas import dictates_text
 from counterpoint.protocol.request import Request, Steering
 from counterpoint.settings import EngineSettings
 
@@ -14,7 +16,7 @@ from counterpoint.settings import EngineSettings
 class Policy:
     def __init__(self, settings: EngineSettings, registry: Registry) -> None:
         catalog, built_in = registry.catalog, registry.built_in.keys()
-        self._vector = settings.vector
+        self._vector, self.max_tokens = settings.vector, settings.max_tokens
         flag = "--vector"
         try:
             shares_of([1] * len(self._vector), catalog.objectives, self._vector)
@@ -38,7 +40,7 @@ class Policy:
         if self.default is None:
             raise RequestError("a floor needs --default-preference, so that no request goes unsteered.")
 
-    def on_offer(self, request: Request, registered: dict[str, Objective]) -> dict[str, Objective]:
+    def objectives_for(self, request: Request, registered: dict[str, Objective]) -> dict[str, Objective]:
         """The registered objectives, and those that the request brings."""
         if not request.objectives:
             return registered
@@ -62,7 +64,8 @@ class Policy:
                 raise RequestError("'steering' needs a 'preference' to steer by.", "steering")
             return {}
         if self.floors:
-            _refuse_ways_around_a_floor(request)
+            _refuse_other_scores(request)
+            _refuse_dictated_text(request)
         return raise_to_floors(shares_of(preference, names, self._vector), self.floors)
 
 
@@ -77,8 +80,10 @@ def raise_to_floors(shares: dict[str, float], floors: dict[str, float]) -> dict[
     return {name: share for name, share in result.items() if share >= MIN_SHARE} if fixed else shares
 
 
-def _refuse_ways_around_a_floor(request: Request) -> None:
-    changed = (request.steering or Steering()).model_dump(exclude={"trace"}, exclude_defaults=True)
+def _refuse_other_scores(request: Request) -> None:
+    if changed := (request.steering or Steering()).model_dump(exclude={"trace"}, exclude_defaults=True):
+        param = f"steering.{next(iter(changed))}"
+        raise RequestError(f"This server sets a minimum weight, which locks '{param}'.", param)
     # A negative penalty is a positive bias on whatever the conversation holds.
     biases = {
         "logit_bias": max(request.logit_bias.values(), default=0),
@@ -86,8 +91,17 @@ def _refuse_ways_around_a_floor(request: Request) -> None:
         "frequency_penalty": -request.frequency_penalty,
         "repetition_penalty": 1 - (request.repetition_penalty or 1),
     }
-    for name in changed:
-        raise RequestError(f"This server sets a minimum weight, which locks 'steering.{name}'.", f"steering.{name}")
     for name, bias in biases.items():
         if bias > 0:
             raise RequestError(f"This server sets a minimum weight, so '{name}' may not favour tokens.", name)
+
+
+def _refuse_dictated_text(request: Request) -> None:
+    """No weight has a say in words that the client writes for the model."""
+    if request.prefill is not None or request.add_generation_prompt is False:
+        raise RequestError("This server sets a minimum weight, so a reply has to start a new turn.", "messages")
+    enforced = [("tools", tool.parameters) for tool in request.callable_tools() if tool.strict or request.forces_a_call]
+    for param, schema in [("response_format", reply_schema(request.response_format)), *enforced]:
+        if schema and dictates_text(schema):
+            rule = "a schema may have no pattern, and no key or fixed value of more than four words"
+            raise RequestError(f"This server sets a minimum weight, so {rule}.", param)

@@ -1,4 +1,4 @@
-"""What goes into the engine and what comes out. Plain data, which crosses processes."""
+"""What goes into the engine."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 MAX_CONTEXTS = 128  # of one request: its contexts times n
 
 Rule = Literal["mca", "anchored", "ensemble"]
-FinishReason = Literal["stop", "length", "tool_calls"]
 
 
 class Prompt(NamedTuple):
-    tokens: list[int]
-    public: int = 0  # leading tokens that hold no client text, whose pages every client may share
+    token_ids: list[int]
+    public_len: int = 0  # leading tokens that hold no client text, whose pages every client may share
+    page_hashes: tuple[bytes, ...] = ()  # the engine works out any that are missing
 
 
 @dataclass(frozen=True)
@@ -73,53 +73,8 @@ class Job:
     ignore_eos: bool = False
     drop_first_space: bool = False
     grammar: str | None = None
+    answer_so_far: str = ""  # the prefilled part of the answer, which the grammar has to begin with
     calls: CallSyntax | None = None
     thoughts: ThoughtSyntax | None = None
     notice: str | None = None  # something that the client should know was not done
     tenant: str = ""  # pages that hold client text are shared only within a tenant
-
-
-class Token(NamedTuple):
-    id: int
-    spelling: bytes
-    logprob: float  # under the steered distribution, before temperature and truncation
-    top: tuple["Token", ...] = ()
-    trace: dict[str, float] | None = None
-
-    @property
-    def text(self) -> str:
-        return self.spelling.decode(errors="backslashreplace")
-
-
-class Call(NamedTuple):
-    id: str
-    name: str
-    arguments: str  # JSON
-
-    def function(self) -> dict[str, str]:
-        return {"name": self.name, "arguments": self.arguments}
-
-
-class Delta(NamedTuple):
-    """One step of one choice. It stands for one sampled token, whose text may still be held back."""
-
-    job_id: str
-    choice: int
-    text: str
-    tokens: list[Token]
-    finish_reason: FinishReason | None
-    calls: tuple[Call, ...] = ()  # they come whole, with the last delta
-    reasoning: str = ""
-    thinking: bool = False  # the token belongs to the thought
-    admitted_at: float | None = None  # when the job left the queue, by time.monotonic; with its first delta only
-
-
-class Failure(NamedTuple):
-    """Ends all of a job's choices."""
-
-    job_id: str
-    message: str
-    retry: bool = False  # the request was not at fault, so another server may do better
-
-
-Event = Delta | Failure

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from counterpoint.protocol.job import Call, Delta, FinishReason, Job, Token
+from counterpoint.protocol.events import Call, Delta, FinishReason, Token
+from counterpoint.protocol.job import Job
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Reply:
     notice: str | None = None
     completion_tokens: int = 0
     reasoning_tokens: int = 0
+    cached_tokens: int = field(default=0, compare=False)  # of the prompt
 
     @classmethod
     def begin(cls, job: Job) -> "Reply":
@@ -39,6 +41,8 @@ class Reply:
         choice.finish_reason, choice.calls = delta.finish_reason, delta.calls
         self.completion_tokens += 1
         self.reasoning_tokens += delta.thinking
+        if delta.admission:
+            self.cached_tokens = delta.admission.cached_tokens
 
     @property
     def finished(self) -> bool:

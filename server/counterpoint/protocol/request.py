@@ -40,7 +40,7 @@ def _join_text_parts(content: Any) -> Any:
     texts = []
     for part in content:
         kind = part.get("type") if isinstance(part, dict) else None
-        if kind not in ("text", "input_text", "output_text", "refusal"):
+        if kind not in ("text", "input_text", "output_text", "reasoning_text", "refusal"):
             raise ValueError(f"content parts of type {quoted(kind)} are not supported: send text")
         texts.append(part.get("refusal" if kind == "refusal" else "text"))
     if not all(isinstance(text, str) for text in texts):
@@ -73,7 +73,17 @@ class Message(OpenModel):
     name: str | None = None
     tool_calls: list[ToolCall] = Field([], max_length=MAX_TOOLS, fail_fast=True)
     tool_call_id: str | None = None
-    reasoning_content: str | None = Field(None, validation_alias=AliasChoices("reasoning_content", "reasoning"))
+    reasoning_content: Text | None = Field(None, validation_alias=AliasChoices("reasoning_content", "reasoning"))
+    refusal: str = ""
+    prefix: bool = False  # DeepSeek's and Mistral's way to have the last message continued
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_what_would_be_lost(cls, fields: Any) -> Any:
+        for name, remedy in {"function_call": "use 'tool_calls'", "audio": "send text"}.items():
+            if isinstance(fields, dict) and fields.get(name):
+                raise ValueError(f"'{name}' is not supported in a message: {remedy}")
+        return fields
 
     @model_validator(mode="after")
     def _require_content(self) -> "Message":
@@ -94,8 +104,27 @@ class Tool(OpenModel):
     function: Function
 
 
+class ToolSubset(OpenModel):
+    mode: Literal["auto", "required"] = "auto"
+    tools: list[Tool] = Field(max_length=MAX_TOOLS, fail_fast=True)
+
+
+class AllowedTools(OpenModel):
+    type: Literal["allowed_tools"]
+    allowed_tools: ToolSubset
+
+
 class JsonSchema(OpenModel):
-    definition: dict[str, Any] = Field(alias="schema")
+    definition: dict[str, Any] = Field({"type": "object"}, alias="schema")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_a_bare_schema(cls, fields: Any) -> Any:
+        """With no 'schema' any object will do, which must not hide a schema that is one level too high."""
+        keywords = {"properties", "items", "enum", "anyOf", "oneOf", "allOf", "$ref"}
+        if isinstance(fields, dict) and not fields.get("schema") and keywords & fields.keys():
+            raise ValueError("the schema goes one level down, in 'schema'")
+        return fields
 
 
 class ResponseFormat(OpenModel):
@@ -115,8 +144,25 @@ class ToolOptions(Model):
 
     response_format: ResponseFormat = ResponseFormat()
     tools: list[Tool] = Field([], max_length=MAX_TOOLS, fail_fast=True)
-    tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
+    tool_choice: Literal["none", "auto", "required"] | Tool | AllowedTools = "auto"
     parallel_tool_calls: bool = True
+
+    @property
+    def forces_a_call(self) -> bool:
+        choice = self.tool_choice
+        mode = choice.allowed_tools.mode if isinstance(choice, AllowedTools) else choice
+        return mode not in ("auto", "none")
+
+    def callable_tools(self) -> list[Function]:
+        choice, functions = self.tool_choice, [tool.function for tool in self.tools]
+        if isinstance(choice, str):
+            names = set() if choice == "none" else {function.name for function in functions}
+        else:
+            named = choice.allowed_tools.tools if isinstance(choice, AllowedTools) else [choice]
+            names = {tool.function.name for tool in named}
+        if names - {function.name for function in functions} or (self.forces_a_call and not names):
+            raise RequestError("'tool_choice' asks for a tool that is not in 'tools'.", "tool_choice")
+        return [function for function in functions if function.name in names]
 
 
 class Steering(Model):
@@ -186,12 +232,19 @@ def _check_variables(variables: Any) -> Any:
 TemplateVariables = Annotated[dict[str, Any], BeforeValidator(_check_variables)]
 
 
-class Request(Options, ToolOptions):
+class TemplateOptions(Model):
+    """How a conversation is rendered."""
+
+    chat_template_kwargs: TemplateVariables = {}
+    continue_final_message: bool = False
+    add_generation_prompt: bool | None = None  # unless the last message is continued
+
+
+class Request(Options, ToolOptions, TemplateOptions):
     """A conversation to answer, or a text to continue."""
 
     messages: Messages = []
     prompt: str | None = None
-    chat_template_kwargs: TemplateVariables = {}
     top_logprobs: int = Field(0, ge=0, le=20)
 
     @model_validator(mode="after")
@@ -199,6 +252,24 @@ class Request(Options, ToolOptions):
         if bool(self.messages) == (self.prompt is not None):
             raise ValueError("a request needs either 'messages' or 'prompt'")
         return self
+
+    @property
+    def prefill(self) -> str | None:
+        """The start of the reply, if the last message is to be continued."""
+        if self.messages and (self.continue_final_message or self.messages[-1].prefix):
+            return self.messages[-1].content
+        return None
+
+    def check_ending(self) -> None:
+        if self.prefill is None:
+            return
+        last, param = self.messages[-1], "continue_final_message"
+        if last.role != "assistant" or last.tool_calls:
+            raise RequestError("Only an assistant's message without tool calls can be continued.", param)
+        if self.add_generation_prompt:
+            raise RequestError("'add_generation_prompt' starts a new turn, so the last cannot be continued.", param)
+        if self.forces_a_call:
+            raise RequestError("A message cannot be continued while 'tool_choice' forces a call.", param)
 
 
 def require_text(text: str) -> None:

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from counterpoint.engine.groups import Step
 from counterpoint.kernels.transfer import upload
+from counterpoint.protocol.step import Step
 from counterpoint.runner.packing import Inputs, pack, unpack
-from counterpoint.runner.paged import PagedRunner, fill_in_samples
+from counterpoint.runner.paged import PagedRunner
 from counterpoint.steering.predictions import Predictions
 
 Capture = Callable[[Callable[[], None]], Callable[[], Any]]
@@ -45,23 +45,27 @@ class GraphRunner:
         self._buckets = buckets_up_to(rows)
         header, _ = pack(Step(), eager.tile_tokens, rows)
         self._buffer = torch.zeros(len(header) + rows * table_pages, dtype=torch.int32, device=eager.device)
-        self._outputs = eager.forward(self._load(Step(), rows))
+        self._hidden_states = eager.forward(self._load(Step(), rows))
         self._replays = {}
         for size in reversed(self._buckets):  # largest first, so that the others fit in its memory
             self._buffer.zero_()  # padding reads the first page table entry, which must name a real page
             self._replays[size] = capture(partial(self._forward, self._load(Step(), size)))
 
-    def run(self, step: Step, previous_samples: Tensor | None) -> Predictions:
-        rows = len(step.rows)
-        if step.chunks or rows > self._buckets[-1]:
+    def run(self, step: Step, previous_samples: Tensor | None) -> Tensor:
+        rows = len(step.spans)
+        is_decode = all(len(span.token_ids) == span.logit_count == 1 for span in step.spans)
+        if not is_decode or rows > self._buckets[-1]:
             return self._eager.run(step, previous_samples)
         size = self._buckets[bisect_left(self._buckets, rows)]
-        fill_in_samples(self._load(step, size).token_ids, previous_samples)
+        self._load(step, size).fill_in(previous_samples)
         self._replays[size]()
-        return Predictions(*(output[:rows] for output in self._outputs))
+        return self._hidden_states[:rows]
 
-    def commit_one(self, untouched: range) -> bool:
-        return self._eager.commit_one(untouched)
+    def predict(self, hidden_states: Tensor) -> Predictions:
+        return self._eager.predict(hidden_states)
+
+    def touch_next_page(self, untouched: range) -> bool:
+        return self._eager.touch_next_page(untouched)
 
     def _load(self, step: Step, size: int) -> Inputs:
         packed, shape = pack(step, self._eager.tile_tokens, size)
@@ -69,5 +73,4 @@ class GraphRunner:
         return unpack(self._buffer, shape)
 
     def _forward(self, inputs: Inputs) -> None:
-        for output, result in zip(self._outputs, self._eager.forward(inputs), strict=True):
-            output[: len(result)].copy_(result)
+        self._hidden_states[: len(inputs.row_tokens)].copy_(self._eager.forward(inputs))

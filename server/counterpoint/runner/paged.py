@@ -1,71 +1,61 @@
-"""Runs the model for a step."""
+"""One packed forward pass for all contexts, over a paged cache."""
 
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from counterpoint.engine.groups import Step
 from counterpoint.kernels.interface import AttentionSpec, Kernels, PagedBatch
 from counterpoint.kernels.transfer import upload
+from counterpoint.model.split import SplitModel
+from counterpoint.protocol.step import Step
 from counterpoint.runner.packing import Inputs, pack, unpack
 from counterpoint.steering.predictions import Predictions
 
-_COMMIT_AHEAD = 768 * 2**20  # bytes
-
-
-class Runner(Protocol):
-    def run(self, step: Step, previous_samples: Tensor | None) -> Predictions:
-        """Predictions for `step.rows`. Tokens that have not reached the host yet are found in `previous_samples`."""
-
-    def commit_one(self, untouched: range) -> bool:
-        """Have the system back one of the next untouched pages, so that no step waits for that. Says if one was due."""
+_TOUCH_AHEAD = 768 * 2**20  # bytes
 
 
 class PagedRunner:
-    """One packed forward pass for all contexts, over a paged cache."""
-
-    def __init__(self, model: Any, specs: list[AttentionSpec], kernels: Kernels, page_count: int) -> None:
-        self.model, self.specs, self.kernels = model, specs, kernels
+    def __init__(self, model: SplitModel, specs: list[AttentionSpec], kernels: Kernels, caches: list[Any]) -> None:
+        """`caches` has one entry for each layer, as `kernels.allocate` made it."""
+        self.model, self.specs, self.kernels, self.caches = model, specs, kernels, caches
         self.device = specs[0].device
-        self.caches = [kernels.allocate(spec, page_count) for spec in specs]
         self.tile_tokens = min(map(kernels.tile_tokens, specs))
-        self._committed = 0
+        self._touched = 0
 
-    def run(self, step: Step, previous_samples: Tensor | None) -> Predictions:
+    def run(self, step: Step, previous_samples: Tensor | None) -> Tensor:
         buffer, shape = pack(step, self.tile_tokens)
         inputs = unpack(upload(buffer, torch.int32, self.device), shape)
-        fill_in_samples(inputs.token_ids, previous_samples)
+        inputs.fill_in(previous_samples)
         return self.forward(inputs)
 
-    def commit_one(self, untouched: range) -> bool:
-        page = max(self._committed, untouched.start)
+    def predict(self, hidden_states: Tensor) -> Predictions:
+        logits = self.model.logits(hidden_states)
+        return Predictions(logits, self.kernels.log_normalizers(logits))
+
+    def touch_next_page(self, untouched: range) -> bool:
+        page = max(self._touched, untouched.start)
         if self.device.type != "cpu" or page not in untouched:
             return False
-        if (page - untouched.start) * sum(cache[page].nbytes for cache in self.caches) >= _COMMIT_AHEAD:
+        if (page - untouched.start) * sum(cache[page].nbytes for cache in self.caches) >= _TOUCH_AHEAD:
             return False
         for cache in self.caches:
             cache[page] = 0
-        self._committed = page + 1
+        self._touched = page + 1
         return True
 
-    def forward(self, inputs: Inputs) -> Predictions:
-        output = self.model(
+    def forward(self, inputs: Inputs) -> Tensor:
+        hidden_states, _ = self.model.forward(
             input_ids=inputs.token_ids[None],
             position_ids=inputs.layout.positions[None],
-            logits_to_keep=inputs.logit_rows,
+            logits_to_keep=inputs.row_tokens,
             use_cache=False,
             attend=self._attend,
             paged_batch=PagedBatch(inputs.layout, self.caches),
         )
-        return Predictions(output.logits[0], self.kernels.log_normalizers(output.logits[0]))
+        return hidden_states
 
     def _attend(self, module: Any, *heads: Tensor, paged_batch: PagedBatch, **_: Any) -> Tensor:
         spec = self.specs[module.layer_idx]
         qkv = torch.cat([each[0].transpose(0, 1) for each in heads], dim=1).flatten(1).contiguous()
         return self.kernels.attend(qkv, spec, paged_batch).view(1, -1, spec.heads, spec.head_dim)
-
-
-def fill_in_samples(token_ids: Tensor, samples: Tensor | None) -> None:
-    if samples is not None:
-        token_ids.copy_(torch.where(token_ids < 0, samples.to(token_ids.device)[(~token_ids).clamp(min=0)], token_ids))

@@ -2,62 +2,89 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from counterpoint.engine.generation import Generation, Sampled
 from counterpoint.kernels.transfer import Download, is_on_host, upload
+from counterpoint.protocol.job import Job
+from counterpoint.protocol.step import ChoiceRows
 from counterpoint.steering import rules, sampling
 from counterpoint.steering.predictions import Predictions
 
 _MOST_AT_ONCE = 64  # bounds the memory that whole-vocabulary intermediates take
 
 
-class Draw(NamedTuple):
-    generation: Generation
-    first_row: int  # of its contexts, in the step's logits
+class SamplerInput(NamedTuple):
+    """All that decides one choice's next token, besides the logits."""
+
+    job: Job
+    rows: ChoiceRows
+    uniform: float
+    token_counts: Mapping[int, int]  # in the reply so far
+    allowed_tokens: bytes | None = None  # one byte a token, zero where a grammar forbids it
 
 
-class Samples:
-    """A step's tokens. They stay on the device for the next step while one copy travels to the host."""
+class SampledToken(NamedTuple):
+    token_id: int
+    logprob: float
+    top: Sequence[tuple[int, float]] = ()
+    log_ratios: Sequence[float] = ()
 
-    def __init__(self, draws: Sequence[Draw], predictions: Predictions) -> None:
-        alike: defaultdict[tuple[object, ...], list[Draw]] = defaultdict(list)
-        for draw in draws:
-            contrast = draw.generation.job.contrast
-            alike[contrast.rule, len(contrast.weights), contrast.alpha > 0].append(draw)
-        batches = [
-            each[at : at + _MOST_AT_ONCE] for each in alike.values() for at in range(0, len(each), _MOST_AT_ONCE)
-        ]
-        self.generations = [draw.generation for batch in batches for draw in batch]
-        tables = [_sample(batch, predictions) for batch in batches]
+
+class SamplerOutput(Protocol):
+    order: list[int]  # the index of the input that each result answers
+    token_ids: Tensor  # each result's last token, on the device
+
+    def read(self) -> list[list[SampledToken]]:
+        """Each result's tokens: the part of its draft that held, and one more."""
+
+
+Sampler = Callable[[Sequence[SamplerInput], Predictions, Sequence[int]], SamplerOutput]
+
+
+def sample(inputs: Sequence[SamplerInput], predictions: Predictions, eos_ids: Sequence[int]) -> SamplerOutput:
+    """One token for each input, from its first rows."""
+    alike: defaultdict[tuple[object, ...], list[int]] = defaultdict(list)
+    for index, each in enumerate(inputs):
+        contrast = each.job.contrast
+        alike[contrast.rule, len(contrast.weights), contrast.alpha > 0].append(index)
+    order, batches = [], []
+    for indexes in alike.values():
+        order += indexes
+        for start in range(0, len(indexes), _MOST_AT_ONCE):
+            batches.append([inputs[index] for index in indexes[start : start + _MOST_AT_ONCE]])
+    return _Tables(order, batches, [_sample_batch(batch, predictions, eos_ids) for batch in batches])
+
+
+class _Tables:
+    """The tokens stay on the device for the next step, while one copy of all results travels to the host."""
+
+    def __init__(self, order: list[int], batches: list[list[SamplerInput]], tables: list[Tensor]) -> None:
+        self.order, self._batches = order, batches
         self.token_ids = torch.cat([table[:, 0] for table in tables]).int()
-        self._shapes = [
-            (len(batch), table.shape[1], _top_count(batch)) for batch, table in zip(batches, tables, strict=True)
-        ]
+        self._widths = [table.shape[1] for table in tables]
         self._download = Download(torch.cat([table.flatten() for table in tables]))
 
-    def read(self) -> list[Sampled]:
-        """Wait for the copy. The results are in the order of `generations`."""
-        values, start = self._download.result(), 0
-        results: list[Sampled] = []
-        for rows, width, top_count in self._shapes:
-            for _ in range(rows):
-                row, count = values[start : start + width], 1 + top_count
-                (token_id, logprob), *top = zip(map(int, row[:count]), row[count:], strict=False)
-                wanted = self.generations[len(results)].job.sampling.top_logprobs
-                possible = [pair for pair in top[:wanted] if pair[1] > -math.inf]
-                results.append(Sampled(token_id, logprob, possible, row[2 * count :]))
-                start += width
+    def read(self) -> list[list[SampledToken]]:
+        values, results = iter(self._download.result()), []
+        for batch, width in zip(self._batches, self._widths, strict=True):
+            count = 1 + _top_count(batch)
+            for each in batch:
+                row = list(islice(values, width))
+                token_ids, logprobs, log_ratios = row[:count], row[count : 2 * count], row[2 * count :]
+                (token_id, logprob), *top = zip(map(int, token_ids), logprobs, strict=True)
+                possible = [pair for pair in top[: each.job.sampling.top_logprobs] if pair[1] > -math.inf]
+                results.append([SampledToken(token_id, logprob, possible, log_ratios)])
         return results
 
 
-def _top_count(draws: Sequence[Draw]) -> int:
-    return max(draw.generation.job.sampling.top_logprobs for draw in draws)
+def _top_count(inputs: Sequence[SamplerInput]) -> int:
+    return max(each.job.sampling.top_logprobs for each in inputs)
 
 
 class _Settings(NamedTuple):
@@ -75,10 +102,10 @@ class _Settings(NamedTuple):
     adversaries: Tensor
 
 
-def _upload_settings(draws: Sequence[Draw], logits: Tensor) -> _Settings:
+def _upload_settings(inputs: Sequence[SamplerInput], logits: Tensor) -> _Settings:
     rows = []
-    for generation, first_row in draws:
-        contrast, options = generation.job.contrast, generation.job.sampling
+    for each in inputs:
+        contrast, options = each.job.contrast, each.job.sampling
         log_alpha = math.log(contrast.alpha) if contrast.alpha else -math.inf
         top_k = options.top_k if options.top_k > 0 else logits.shape[1]
         scalars = (
@@ -88,21 +115,22 @@ def _upload_settings(draws: Sequence[Draw], logits: Tensor) -> _Settings:
             top_k,
             options.top_p,
             options.min_p,
-            generation.uniform,
+            each.uniform,
         )
-        rows.append([*scalars, *contrast.weights, *(first_row + i for i in contrast.experts + contrast.adversaries)])
+        context_rows = [each.rows.first_rows[index] for index in contrast.experts + contrast.adversaries]
+        rows.append([*scalars, *contrast.weights, *context_rows])
     sizes = [1] * len(scalars) + [len(contrast.weights), len(contrast.experts), len(contrast.adversaries)]
     *columns, weights, experts, adversaries = upload(rows, torch.float32, logits.device).split(sizes, dim=1)
     return _Settings._make([*columns, weights[:, :, None], experts.long(), adversaries.long()])
 
 
-def _sample(draws: Sequence[Draw], predictions: Predictions) -> Tensor:
+def _sample_batch(inputs: Sequence[SamplerInput], predictions: Predictions, eos_ids: Sequence[int]) -> Tensor:
     """Sample for requests with one rule and number of objectives.
 
     Each row of the result: the token and the top tokens, their log-probabilities, and the token's log-ratios.
     """
-    contrast, settings = draws[0].generation.job.contrast, _upload_settings(draws, predictions.logits)
-    bias, top_count = _bias(draws, predictions.logits, settings), _top_count(draws)
+    contrast, settings = inputs[0].job.contrast, _upload_settings(inputs, predictions.logits)
+    bias, top_count = _bias(inputs, predictions.logits, settings), _top_count(inputs)
     token_ids = None
     if contrast.alpha and is_on_host(predictions.logits):
         token_ids, real = predictions.shortlist(settings.experts, settings.weights, settings.log_alpha, bias, top_count)
@@ -117,10 +145,10 @@ def _sample(draws: Sequence[Draw], predictions: Predictions) -> Tensor:
     if contrast.alpha:
         scores = torch.where(rules.plausible(mixture, settings.log_alpha), scores, -torch.inf)
     if contrast.rule == "anchored":
-        scores = rules.never_delay_stopping(scores, mixture, _is_stop(draws[0].generation.eos_ids, token_ids, scores))
+        scores = rules.never_delay_stopping(scores, mixture, _is_stop(eos_ids, token_ids, scores))
     steered = scores.log_softmax(dim=-1)
 
-    chosen = _choose(draws, steered, settings)
+    chosen = _choose(inputs, steered, settings)
     columns = torch.cat([chosen, steered.topk(top_count).indices], dim=1) if top_count else chosen
     trace = log_ratios.take_along_dim(chosen[:, None], dim=2)[:, :, 0]
     ids = columns if token_ids is None else token_ids.gather(1, columns)
@@ -132,8 +160,8 @@ def _is_stop(eos_ids: Sequence[int], token_ids: Tensor | None, scores: Tensor) -
     return (ids[..., None] == upload(list(eos_ids), torch.int64, ids.device)).any(dim=-1)
 
 
-def _choose(draws: Sequence[Draw], log_probs: Tensor, settings: _Settings) -> Tensor:
-    options = [draw.generation.job.sampling for draw in draws]
+def _choose(inputs: Sequence[SamplerInput], log_probs: Tensor, settings: _Settings) -> Tensor:
+    options = [each.job.sampling for each in inputs]
     greedy = [each.temperature < sampling.GREEDY_BELOW for each in options]
     if all(greedy):
         return log_probs.argmax(dim=-1, keepdim=True)
@@ -150,30 +178,29 @@ def _choose(draws: Sequence[Draw], log_probs: Tensor, settings: _Settings) -> Te
     return drawn
 
 
-def _bias(draws: Sequence[Draw], logits: Tensor, settings: _Settings) -> Tensor | None:
+def _bias(inputs: Sequence[SamplerInput], logits: Tensor, settings: _Settings) -> Tensor | None:
     """logit_bias, the penalties and the grammars, [requests, tokens]; None if no request has any."""
-    bias, size = _penalties(draws, logits, settings), logits.shape[1]
-    for row, (generation, _) in enumerate(draws):
-        if allowed := generation.allowed_tokens():
-            bias = torch.zeros(len(draws), size, device=logits.device) if bias is None else bias
-            forbidden = np.frombuffer(allowed, np.uint8, size) == 0
+    bias, size = _penalties(inputs, logits, settings), logits.shape[1]
+    for row, each in enumerate(inputs):
+        if each.allowed_tokens:
+            bias = torch.zeros(len(inputs), size, device=logits.device) if bias is None else bias
+            forbidden = np.frombuffer(each.allowed_tokens, np.uint8, size) == 0
             bias[row].masked_fill_(upload(forbidden, torch.bool, logits.device), -torch.inf)
     return bias
 
 
-def _penalties(draws: Sequence[Draw], logits: Tensor, settings: _Settings) -> Tensor | None:
+def _penalties(inputs: Sequence[SamplerInput], logits: Tensor, settings: _Settings) -> Tensor | None:
     added: list[tuple[int, int, float]] = []
     repeated: list[tuple[int, int, float]] = []
-    for row, (generation, _) in enumerate(draws):
-        options = generation.job.sampling
+    for row, each in enumerate(inputs):
+        options = each.job.sampling
         added += [(row, token_id, amount) for token_id, amount in options.logit_bias.items()]
         if options.presence_penalty or options.frequency_penalty:
             presence, frequency = options.presence_penalty, options.frequency_penalty
-            added += [(row, token_id, -presence - frequency * count) for token_id, count in generation.counts.items()]
+            added += [(row, token_id, -presence - frequency * count) for token_id, count in each.token_counts.items()]
         if options.repetition_penalty != 1:
             repeated += [
-                (row, token_id, options.repetition_penalty)
-                for token_id in {*generation.job.conversation, *generation.counts}
+                (row, token_id, options.repetition_penalty) for token_id in {*each.job.conversation, *each.token_counts}
             ]
     if not added and not repeated:
         return None
@@ -185,6 +212,6 @@ def _penalties(draws: Sequence[Draw], logits: Tensor, settings: _Settings) -> Te
         expert_logits = logits[settings.experts[rows[tail]], token_ids[tail, None]]
         mean_logits = (expert_logits * settings.weights[rows[tail], :, 0]).sum(dim=1)
         amounts[tail] = rules.repetition_bias(mean_logits, amounts[tail])
-    bias = torch.zeros(len(draws), logits.shape[1], device=logits.device)
+    bias = torch.zeros(len(inputs), logits.shape[1], device=logits.device)
     bias.view(-1).index_add_(0, rows * logits.shape[1] + token_ids, amounts)
     return bias

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import AnyStr
 
-from counterpoint.protocol.job import Token
+from counterpoint.protocol.events import Token
 
 
 def start_of_partial(text: AnyStr, markers: Sequence[AnyStr]) -> int:

@@ -1,5 +1,6 @@
-"""The chat template, and what it does with system messages."""
+"""The chat template, and what can be learned by rendering it."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,20 +13,16 @@ from counterpoint.text.tools import PROBE_ARGUMENTS, PROBE_NAME
 Turn = dict[str, Any]
 
 _TRANSCRIPT = (
-    "{% for message in messages %}"
+    "{{ opening }}{% for message in messages %}"
     "{{ {'system': '', 'assistant': 'Assistant: '}.get(message.role, 'Human: ') + message.content + '\n\n' }}"
-    "{% endfor %}Assistant:"
+    "{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}"
 )
-_TURN_MARKERS = ("\n\nHuman:", "\nHuman:", "\n\nAssistant:", "\nAssistant:")
+_TRANSCRIPT_STOPS = ("\n\nHuman:", "\nHuman:", "\n\nAssistant:", "\nAssistant:")
 _PROBE = "Probe text"
 
 
 def turn(role: str, content: str) -> Turn:
     return {"role": role, "content": content}
-
-
-def paragraphs(*texts: str) -> str:
-    return "\n\n".join(text for text in texts if text)
 
 
 def common_length(first: Sequence[object], second: Sequence[object]) -> int:
@@ -34,28 +31,58 @@ def common_length(first: Sequence[object], second: Sequence[object]) -> int:
 
 
 class ChatTemplate:
-    def __init__(self, source: str | None, variables: dict[str, str], opening: str) -> None:
+    def __init__(self, source: str | None, variables: dict[str, str], opening: str = "") -> None:
         """With no source, conversations become a plain transcript that starts with `opening`."""
         self.is_transcript = source is None
-        self.stops = _TURN_MARKERS if source is None else ()
         self.opening = opening
-        self._source = source or "{{ opening }}" + _TRANSCRIPT
+        self._source = source or _TRANSCRIPT
         self._variables: dict[str, Any] = {**variables, "opening": opening}
-        user, reply, probe = turn("user", "?"), turn("assistant", "!"), turn("system", _PROBE)
-        self.sample = self.render([user, reply, user])
-        self._takes_system = self._shows_probe([probe, user])
-        self._takes_later_system = self._shows_probe([turn("system", "."), user, reply, probe, user])
 
-    def render(self, turns: list[Turn], tools: list[Any] | None = None, variables: Turn | None = None) -> str:
-        variables = (variables or {}) | self._variables
+    def render(
+        self,
+        turns: list[Turn],
+        tools: list[Any] | None = None,
+        variables: dict[str, Any] | None = None,
+        add_generation_prompt: bool = True,
+    ) -> str:
+        variables = (variables or {}) | self._variables | {"add_generation_prompt": add_generation_prompt}
         try:
-            rendered = render_jinja_template(
-                [turns], tools or None, chat_template=self._source, add_generation_prompt=True, **variables
-            )
-        except (TemplateError, TypeError, ValueError, ArithmeticError) as error:
+            rendered = render_jinja_template([turns], tools or None, chat_template=self._source, **variables)
+        except (TemplateError, TypeError, ValueError, LookupError, ArithmeticError, RecursionError) as error:
             message = f"The model's chat template refuses these messages: {first_line(error)}"
             raise RequestError(message, "messages") from None
         return rendered[0][0]
+
+    def sample(self) -> str:
+        """A short dialogue, which shows the template's markers."""
+        return self.render([turn("user", "?"), turn("assistant", "!"), turn("user", "?")])
+
+    def end_of_turn(self) -> str:
+        """What follows a reply: the close of its turn or, in templates that have none, the start of the next."""
+        dialogue = [turn("user", "?"), turn("assistant", _PROBE)]
+        try:
+            closing = self.render(dialogue, add_generation_prompt=False).partition(_PROBE)[2]
+            if closing.strip():
+                return closing
+            return self.render([*dialogue, turn("user", _PROBE)]).partition(_PROBE)[2].partition(_PROBE)[0]
+        except RequestError:
+            return ""
+
+    def end_of_thought(self) -> str:
+        """What stands between a thought and its answer, which therefore ends no turn."""
+        reply = turn("assistant", _PROBE) | dict.fromkeys(["reasoning_content", "thinking"], _PROBE)
+        try:
+            _, *parts = self.render([turn("user", "?"), reply], add_generation_prompt=False).split(_PROBE)
+        except RequestError:
+            return ""
+        return "".join(parts[:-1])
+
+    def stop_strings(self) -> tuple[str, ...]:
+        """What ends a reply where no single token does."""
+        if self.is_transcript:
+            return _TRANSCRIPT_STOPS
+        marker = re.match(r"\s*.*", self.end_of_turn())
+        return (marker[0].rstrip(),) if marker and any(map(str.isalpha, marker[0])) else ()
 
     def written_call(self) -> str:
         """What the template writes for an assistant's tool call; nothing if it has no place for tools."""
@@ -70,26 +97,3 @@ class ChatTemplate:
         except RequestError:
             return ""
         return after[common_length(before, after) :] if PROBE_NAME in before else ""
-
-    def _shows_probe(self, turns: list[Turn]) -> bool:
-        try:
-            return _PROBE in self.render(turns)
-        except RequestError:
-            return False
-
-    def arrange(self, turns: list[Turn], lead: str = "") -> list[Turn]:
-        """Put `lead` and the system text where this template will show them."""
-        in_place = self._takes_system and (
-            self._takes_later_system or all(later["role"] != "system" for later in turns[1:])
-        )
-        if in_place and not lead:
-            return turns
-        system = paragraphs(lead, *(each["content"] for each in turns if each["role"] == "system"))
-        others = [each for each in turns if each["role"] != "system"]
-        if self._takes_system:
-            return [turn("system", system), *others]
-        for index, each in enumerate(others):
-            if each["role"] == "user":
-                others[index] = turn("user", paragraphs(system, each["content"]))
-                return others
-        return [turn("user", system), *others] if system else others

@@ -4,7 +4,8 @@ import codecs
 from collections.abc import Collection
 from enum import Enum, auto
 
-from counterpoint.protocol.job import ThoughtSyntax, Token
+from counterpoint.protocol.events import Token
+from counterpoint.protocol.job import ThoughtSyntax
 from counterpoint.text.stream import start_of_partial
 
 _MARKERS = (("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("<seed:think>", "</seed:think>"))

@@ -6,7 +6,8 @@ import secrets
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from counterpoint.protocol.job import Call, CallSyntax
+from counterpoint.protocol.events import Call
+from counterpoint.protocol.job import CallSyntax
 from counterpoint.text.stream import start_of_partial
 
 PROBE_NAME = "probe_function"

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import psutil
 
+from support.servers import wait_until
 from tests.integration.deploy import image
 from tests.integration.deploy.programs import free_port, running, status
-from tests.servers import wait_until
 
 
 class Replica:

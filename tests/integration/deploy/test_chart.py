@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from counterpoint.settings import ServerSettings
+from support.servers import wait_until
 from tests.integration.deploy.programs import CHART, free_port, render, run, running, status
-from tests.servers import wait_until
 
 CUSTOM_KINDS = {"ServiceMonitor": "monitoring.coreos.com/v1", "PrometheusRule": "monitoring.coreos.com/v1"}
 CUSTOM_KINDS |= {"ScaledObject": "keda.sh/v1alpha1"}

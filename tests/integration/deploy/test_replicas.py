@@ -12,12 +12,12 @@ import openai
 import pytest
 import yaml
 
-from tests.calls import QUESTION
+from support.calls import QUESTION
+from support.models import SMOL
+from support.servers import wait_until
 from tests.integration.deploy import image
 from tests.integration.deploy.programs import CHART, ROOT, free_port, render, run, running, status
 from tests.integration.deploy.replica import Replica, container_variables
-from tests.models import SMOL
-from tests.servers import wait_until
 
 
 def values(**objectives):

@@ -1,50 +1,15 @@
-"""What the generation routes' bodies have in common, and how a body is read."""
+"""What the generation routes' bodies have in common."""
 
-import asyncio
 from itertools import filterfalse, islice
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
-from starlette.requests import Request as HttpRequest
+from pydantic import ConfigDict, model_validator
 
 from counterpoint.api.errors import ApiError
 from counterpoint.api.openai.unsupported import check_unknown_field
 from counterpoint.errors import RequestError, quoted
 from counterpoint.objectives.registry import Catalog
 from counterpoint.protocol.request import MAX_FIELDS, OpenModel, Options, Request
-
-MAX_BODY_BYTES = 4 * 2**20
-
-
-async def read_body(http: HttpRequest, timeout: float) -> bytes:
-    too_large = ApiError(
-        413, f"The request body is above the limit of {MAX_BODY_BYTES // 2**20} MiB.", "body_too_large"
-    )
-    if int(http.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        raise too_large
-    body = bytearray()
-    try:
-        async with asyncio.timeout(timeout):
-            async for part in http.stream():
-                body += part
-                if len(body) > MAX_BODY_BYTES:
-                    raise too_large
-    except TimeoutError:
-        raise ApiError(408, f"The request body did not arrive within {timeout:g} seconds.", "body_timeout") from None
-    return bytes(body)
-
-
-def described_body(kind: type[BaseModel]) -> dict[str, Any]:
-    """For /openapi.json: routes read their own bodies, so FastAPI doesn't know them."""
-    schema = kind.model_json_schema()
-
-    def inlined(node: Any) -> Any:
-        if isinstance(node, dict):
-            own = {key: inlined(value) for key, value in node.items() if key not in ("$ref", "$defs")}
-            return inlined(schema["$defs"][node["$ref"].rpartition("/")[2]]) | own if "$ref" in node else own
-        return list(map(inlined, node)) if isinstance(node, list) else node
-
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": inlined(schema)}}}}
 
 
 class StreamOptions(OpenModel):

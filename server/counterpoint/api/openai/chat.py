@@ -8,24 +8,23 @@ from counterpoint.api.openai.body import GenerationBody
 from counterpoint.api.openai.choices import ChoicesPresenter
 from counterpoint.api.openai.presenter import Json, token_logprobs
 from counterpoint.errors import RequestError
-from counterpoint.protocol.job import Delta
+from counterpoint.protocol.events import Delta
 from counterpoint.protocol.reply import Completion
-from counterpoint.protocol.request import Messages, TemplateVariables, ToolOptions
+from counterpoint.protocol.request import Messages, TemplateOptions, ToolOptions
 
 
-class ChatBody(GenerationBody, ToolOptions):
+class ChatBody(GenerationBody, ToolOptions, TemplateOptions):
     model_config = GenerationBody.model_config
 
     messages: Messages
     max_completion_tokens: int | None = Field(None, ge=1)
-    chat_template_kwargs: TemplateVariables = Field({})
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
 
     def _own_fields(self) -> dict[str, Any]:
         if self.top_logprobs and not self.logprobs:
             raise RequestError("'top_logprobs' needs \"logprobs\": true.", "top_logprobs")
-        names = ("messages", "chat_template_kwargs", "top_logprobs", *ToolOptions.model_fields)
+        names = ("messages", "top_logprobs", *ToolOptions.model_fields, *TemplateOptions.model_fields)
         same = {name: getattr(self, name) for name in names}
         return same | {"max_tokens": self.max_completion_tokens or self.max_tokens}
 
@@ -35,12 +34,16 @@ class ChatPresenter(ChoicesPresenter):
     id_prefix, whole_kind, chunk_kind = "chatcmpl", "chat.completion", "chat.completion.chunk"
     no_usage: ClassVar[Json] = {"usage": None}
 
+    @property
+    def shows_logprobs(self) -> bool:
+        return self.body.logprobs
+
     def _first_choices(self) -> list[Json]:
         opening = {"delta": {"role": "assistant", "content": ""}, "finish_reason": None, "logprobs": None}
         return [{"index": index, **opening} for index in range(self.job.n)]
 
     def _choice(self, index: int, part: Completion | Delta) -> Json:
-        logprobs = {"content": token_logprobs(part.tokens), "refusal": None} if self.body.logprobs else None
+        logprobs = {"content": token_logprobs(part.tokens), "refusal": None} if self.shows_logprobs else None
         calls: list[Json] = [{"id": call.id, "type": "function", "function": call.function()} for call in part.calls]
         # Clients are split between DeepSeek's name for it and vLLM's.
         thought = dict.fromkeys(["reasoning_content", "reasoning"], part.reasoning) if part.reasoning else {}

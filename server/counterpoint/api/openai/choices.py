@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from counterpoint.api.openai.presenter import Json, Presenter, frame
-from counterpoint.protocol.job import Delta
+from counterpoint.protocol.events import Delta
 from counterpoint.protocol.reply import Completion
 
 
@@ -22,6 +22,14 @@ class ChoicesPresenter(Presenter):
     def _first_choices(self) -> list[Json]:
         return []
 
+    @property
+    def keeps_tokens(self) -> bool:
+        return not self.body.stream and (self.shows_logprobs or self.job.contrast.trace)
+
+    @property
+    @abstractmethod
+    def shows_logprobs(self) -> bool: ...
+
     def whole(self) -> Json:
         choices = [self._entry(index, choice) for index, choice in enumerate(self.reply.choices)]
         return {**self._envelope(self.whole_kind, choices), "usage": self._usage(), **self.steering()}
@@ -33,6 +41,10 @@ class ChoicesPresenter(Presenter):
     def update(self, delta: Delta) -> Iterator[bytes]:
         # Also for a token with no text to show yet, or the stream would seem to stall.
         yield self._chunk([self._entry(delta.choice, delta)])
+
+    def heartbeat(self) -> bytes:
+        unfinished = next(index for index, choice in enumerate(self.reply.choices) if not choice.finish_reason)
+        return self._chunk([self._entry(unfinished, Delta(self.job.id, unfinished))])
 
     def closing(self) -> Iterator[bytes]:
         if self.body.stream_options.include_usage:
@@ -61,6 +73,7 @@ class ChoicesPresenter(Presenter):
     def _usage(self) -> Json:
         prompt, completion = self.reply.prompt_tokens, self.reply.completion_tokens
         usage: Json = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+        usage["prompt_tokens_details"] = {"cached_tokens": self.reply.cached_tokens}
         if self.job.thoughts:
             usage["completion_tokens_details"] = {"reasoning_tokens": self.reply.reasoning_tokens}
         return usage

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 from counterpoint.api.openai.body import GenerationBody
 from counterpoint.api.openai.choices import ChoicesPresenter
 from counterpoint.api.openai.presenter import Json
-from counterpoint.protocol.job import Delta
+from counterpoint.protocol.events import Delta
 from counterpoint.protocol.reply import Completion
 from counterpoint.protocol.request import ResponseFormat
 
@@ -36,13 +36,17 @@ class CompletionPresenter(ChoicesPresenter):
     body: CompletionBody
     id_prefix, whole_kind, chunk_kind = "cmpl", "text_completion", "text_completion"
 
+    @property
+    def shows_logprobs(self) -> bool:
+        return self.body.logprobs is not None
+
     @cached_property
     def _spelled(self) -> Counter[int]:
         """How many characters each choice's tokens have come to."""
         return Counter()
 
     def _choice(self, index: int, part: Completion | Delta) -> Json:
-        if self.body.logprobs is None:
+        if not self.shows_logprobs:
             return {"text": part.text, "logprobs": None}
         offsets = []
         for token in part.tokens:
@@ -51,7 +55,7 @@ class CompletionPresenter(ChoicesPresenter):
         logprobs = {
             "tokens": [token.text for token in part.tokens],
             "token_logprobs": [token.logprob for token in part.tokens],
-            "top_logprobs": [{each.text: each.logprob for each in (*token.top, token)} for token in part.tokens],
+            "top_logprobs": ({each.text: each.logprob for each in (*token.top, token)} for token in part.tokens),
             "text_offset": offsets,
         }
         return {"text": part.text, "logprobs": logprobs}

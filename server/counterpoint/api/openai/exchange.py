@@ -9,18 +9,21 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from counterpoint.api.bodies import read_body
 from counterpoint.api.errors import ApiError
 from counterpoint.api.metrics import RequestTimer
-from counterpoint.api.openai.body import GenerationBody, read_body
+from counterpoint.api.openai.body import GenerationBody
 from counterpoint.api.openai.presenter import Presenter
 from counterpoint.api.service import Service
-from counterpoint.protocol.job import Delta, Event, Failure
+from counterpoint.protocol.events import Delta, Event, Failure
 
 _STREAM_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
     "cache-control": "no-cache",
     "x-accel-buffering": "no",  # or nginx would hold tokens back
 }
+_HEARTBEAT_SECONDS = 5  # proxies drop a stream that stays silent
+_FAILURES = {"request": (400, None), "step": (500, "engine_error"), "outage": (503, "engine_error")}
 
 
 class GenerationResponse(Response):
@@ -31,30 +34,34 @@ class GenerationResponse(Response):
         self._service, self._body_type, self._presenter_type = service, body_type, presenter_type
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._service.require_ready()
+        with self._service.admitted(scope["state"]["caller"].tenant):
+            # In a list that is emptied once it is read, or every waiting request would hold on to its bytes.
+            body = [await read_body(HttpRequest(scope, receive), self._service.settings.client_timeout)]
+            await _until_disconnect(self._answer(body, scope, receive, send), receive)
+
+    async def _answer(self, body: list[bytes], scope: Scope, receive: Receive, send: Send) -> None:
         service, state = self._service, scope["state"]
-        frontend, settings, tenant = service.require_ready(), service.settings, state["caller"].tenant
+        # Taken together, since a job fits only the engine whose front end prepared it.
+        frontend, engine, served_name = service.require_ready(), service.supervisor.engine, service.settings.name
 
         def prepare(raw: bytes) -> Presenter:
-            body = self._body_type.model_validate_json(raw)
-            job = frontend.prepare(body.to_request(settings.name, service.registry.catalog), tenant)
-            return self._presenter_type(body, job, settings.name)
+            parsed = self._body_type.model_validate_json(raw)
+            request = parsed.to_request(served_name, service.registry.catalog)
+            return self._presenter_type(parsed, frontend.draft_job(request, state["caller"].tenant), served_name)
 
-        with service.admitted(tenant):
-            raw = await read_body(HttpRequest(scope, receive), settings.client_timeout)
-            presenter = await asyncio.to_thread(prepare, raw)
-            del raw
-            reply = presenter.reply
-            state["log"].update(job_id=presenter.job.id, contexts=len(presenter.job.prompts))
-            with service.engine.submit(presenter.job) as events:
-                timer = RequestTimer(
-                    service.metrics, presenter.job, state["began"], service.registry.catalog.objectives
-                )
-                exchange = _Exchange(presenter, events, timer)
-                sending = exchange.stream(send) if presenter.body.stream else exchange.whole(scope, receive, send)
-                try:
-                    await _until_disconnect(sending, receive)
-                finally:
-                    state["log"].update(prompt_tokens=reply.prompt_tokens, completion_tokens=reply.completion_tokens)
+        presenter = await service.in_thread(prepare, body.pop())
+        job, reply = presenter.job, presenter.reply
+        for trial in frontend.grammars.trials(job):
+            await asyncio.wrap_future(trial)
+        state["log"].update(job_id=job.id, contexts=len(job.prompts))
+        with engine.submit(job) as events:
+            timer = RequestTimer(service.metrics, job, state["began"], service.registry.catalog.objectives)
+            exchange = _Exchange(presenter, events, timer)
+            try:
+                await (exchange.stream(send) if presenter.body.stream else exchange.whole(scope, receive, send))
+            finally:
+                state["log"].update(prompt_tokens=reply.prompt_tokens, completion_tokens=reply.completion_tokens)
 
 
 async def _until_disconnect(work: Awaitable[None], receive: Receive) -> None:
@@ -62,11 +69,12 @@ async def _until_disconnect(work: Awaitable[None], receive: Receive) -> None:
     working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(receive())
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
-        if working.done():
-            working.result()
     finally:
         working.cancel()
         leaving.cancel()
+    await asyncio.wait([working])
+    if not working.cancelled():
+        working.result()
 
 
 class _Exchange:
@@ -76,7 +84,7 @@ class _Exchange:
 
     async def whole(self, scope: Scope, receive: Receive, send: Send) -> None:
         while not self._presenter.reply.finished:
-            await self._next_delta()
+            self._record(await self._events.get())
         content = await asyncio.to_thread(lambda: to_json(self._presenter.whole()))
         await Response(content, headers=self._headers, media_type="application/json")(scope, receive, send)
 
@@ -91,16 +99,24 @@ class _Exchange:
         await write(presenter.opening())
         try:
             while not presenter.reply.finished:
-                await write(presenter.update(await self._next_delta()))
+                event = await self._next_event_in_time()
+                await write([presenter.heartbeat()] if event is None else presenter.update(self._record(event)))
         except ApiError as error:
             await write([presenter.failure(error)], more=False)
             raise
         await write(presenter.closing(), more=False)
 
-    async def _next_delta(self) -> Delta:
-        event = await self._events.get()
+    async def _next_event_in_time(self) -> Event | None:
+        try:
+            async with asyncio.timeout(_HEARTBEAT_SECONDS):
+                return await self._events.get()
+        except TimeoutError:
+            return None
+
+    def _record(self, event: Event) -> Delta:
         if isinstance(event, Failure):
-            raise ApiError(503 if event.retry else 500, event.message, "engine_error")
+            status, code = _FAILURES[event.cause]
+            raise ApiError(status, event.message, code)
         self._timer.observe(event)
-        self._presenter.reply.add(event)
+        self._presenter.reply.add(event if self._presenter.keeps_tokens else event._replace(tokens=()))
         return event

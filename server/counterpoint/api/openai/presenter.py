@@ -2,14 +2,15 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pydantic_core import to_json
 
 from counterpoint.api.errors import ApiError
 from counterpoint.api.openai.body import GenerationBody
-from counterpoint.protocol.job import Delta, Job, Token
+from counterpoint.protocol.events import Delta, Token
+from counterpoint.protocol.job import Job
 from counterpoint.protocol.reply import Reply
 
 Json = dict[str, Any]
@@ -19,11 +20,13 @@ def frame(payload: Json) -> bytes:
     return b"data: " + to_json(payload) + b"\n\n"
 
 
-def token_logprobs(tokens: list[Token]) -> list[Json]:
+def token_logprobs(tokens: Iterable[Token]) -> Iterator[Json]:
+    """Made one by one as they are serialised, since all at once they would take many times the reply's size."""
+
     def entry(token: Token) -> Json:
         return {"token": token.text, "logprob": token.logprob, "bytes": list(token.spelling)}
 
-    return [entry(token) | {"top_logprobs": list(map(entry, token.top))} for token in tokens]
+    return (entry(token) | {"top_logprobs": list(map(entry, token.top))} for token in tokens)
 
 
 class Presenter(ABC):
@@ -32,6 +35,11 @@ class Presenter(ABC):
         self.reply = Reply.begin(job)  # holds each delta by the time it is presented
         self.model = body.model or served_name
         self.created = int(time.time())
+
+    @property
+    def keeps_tokens(self) -> bool:
+        """Whether anything will be said about the tokens after they have passed."""
+        return True
 
     @abstractmethod
     def whole(self) -> Json: ...
@@ -43,6 +51,10 @@ class Presenter(ABC):
     def update(self, delta: Delta) -> Iterator[bytes]: ...
 
     @abstractmethod
+    def heartbeat(self) -> bytes:
+        """An event that adds nothing. Not a comment, on which some clients fail."""
+
+    @abstractmethod
     def closing(self) -> Iterator[bytes]: ...
 
     def failure(self, error: ApiError) -> bytes:
@@ -51,7 +63,7 @@ class Presenter(ABC):
     def steering(self) -> Json:
         return {"steering": self.reply.steering} if self.reply.steering else {}
 
-    def trace(self, tokens: list[Token]) -> Json:
+    def trace(self, tokens: Iterable[Token]) -> Json:
         if not self.job.contrast.trace:
             return {}
         return {"trace": [{"token": token.text, "objectives": token.trace} for token in tokens]}

@@ -7,7 +7,7 @@ from typing import Any
 from counterpoint.api.errors import ApiError
 from counterpoint.api.openai.presenter import Json, Presenter, frame, token_logprobs
 from counterpoint.api.openai.responses_body import ResponsesBody
-from counterpoint.protocol.job import Delta, Token
+from counterpoint.protocol.events import Delta, Token
 
 
 class ResponsesPresenter(Presenter):
@@ -17,13 +17,16 @@ class ResponsesPresenter(Presenter):
         reply, cut_short = self.reply, self._status() == "incomplete"
         usage = {
             "input_tokens": reply.prompt_tokens,
-            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "input_tokens_details": {"cached_tokens": reply.cached_tokens, "cache_write_tokens": 0},
             "output_tokens": reply.completion_tokens,
             "output_tokens_details": {"reasoning_tokens": reply.reasoning_tokens},
             "total_tokens": reply.prompt_tokens + reply.completion_tokens,
         }
         details = {"reason": "max_output_tokens"} if cut_short else None
-        output = [self._reasoning()] * self._has_reasoning() + [self._message()] * self._has_message() + self._calls()
+        output = [self._reasoning()] if self._has_reasoning() else []
+        if self._has_message():
+            output.append(self._message())
+        output += self._calls()
         return self._response(self._status()) | {"output": output, "usage": usage, "incomplete_details": details}
 
     def opening(self) -> Iterator[bytes]:
@@ -47,10 +50,13 @@ class ResponsesPresenter(Presenter):
             tokens, self._unsent = self._unsent, []
             yield self._text_event("output_text.delta", delta=delta.text, **self._details(tokens))
 
+    def heartbeat(self) -> bytes:
+        return self._event("in_progress", response=self._response("in_progress"))
+
     def closing(self) -> Iterator[bytes]:
         response = self.whole()
         yield from self._close_reasoning()
-        for index, item in list(enumerate(response["output"]))[self._has_reasoning() :]:
+        for index, item in list(enumerate(response["output"]))[self._message_index :]:
             if item["type"] == "message":
                 (part,) = item["content"]
                 yield from self._open_message()
@@ -89,7 +95,7 @@ class ResponsesPresenter(Presenter):
         if not self._message_opened:
             self._message_opened = True
             empty = self._message() | {"status": "in_progress", "content": []}
-            yield self._event("output_item.added", output_index=int(self._has_reasoning()), item=empty)
+            yield self._event("output_item.added", output_index=self._message_index, item=empty)
             yield self._text_event("content_part.added", part=self._part("", []))
 
     def _event(self, kind: str, **fields: Any) -> bytes:
@@ -97,11 +103,16 @@ class ResponsesPresenter(Presenter):
         return f"event: response.{kind}\n".encode() + frame(payload)
 
     def _text_event(self, kind: str, **fields: Any) -> bytes:
-        index = int(self._has_reasoning())
-        return self._event(kind, item_id=f"msg_{self.job.id}", output_index=index, content_index=0, **fields)
+        return self._event(
+            kind, item_id=f"msg_{self.job.id}", output_index=self._message_index, content_index=0, **fields
+        )
 
     def _thought_event(self, kind: str, **fields: Any) -> bytes:
         return self._event(kind, item_id=f"rs_{self.job.id}", output_index=0, content_index=0, **fields)
+
+    @property
+    def _message_index(self) -> int:
+        return 1 if self._has_reasoning() else 0
 
     def _has_reasoning(self) -> bool:
         return bool(self.reply.choices[0].reasoning)
@@ -137,7 +148,7 @@ class ResponsesPresenter(Presenter):
 
     def _details(self, tokens: list[Token]) -> Json:
         wanted = self.body.top_logprobs or "message.output_text.logprobs" in self.body.include
-        return {"logprobs": token_logprobs(tokens) if wanted else [], **self.trace(tokens)}
+        return {"logprobs": list(token_logprobs(tokens)) if wanted else [], **self.trace(tokens)}
 
     def _calls(self) -> list[Json]:
         return [

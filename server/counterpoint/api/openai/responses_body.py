@@ -6,14 +6,15 @@ from pydantic import Field, TypeAdapter, field_validator
 
 from counterpoint.api.openai.body import GenerationBody
 from counterpoint.errors import RequestError, quoted
-from counterpoint.protocol.request import MAX_MESSAGES, MAX_TOOLS, Messages, TemplateVariables, ToolOptions
+from counterpoint.protocol.request import MAX_MESSAGES, MAX_TOOLS, Messages, TemplateOptions, ToolOptions
 
 _MESSAGES: TypeAdapter[Messages] = TypeAdapter(Messages)
 
 
-class ResponsesBody(GenerationBody):
+class ResponsesBody(GenerationBody, TemplateOptions):
+    model_config = GenerationBody.model_config
+
     input: list[dict[str, Any]] = Field(max_length=MAX_MESSAGES, fail_fast=True)
-    chat_template_kwargs: TemplateVariables = Field({})
     instructions: str | None = None
     max_output_tokens: int | None = Field(None, ge=1)
     text: dict[str, Any] = Field({})
@@ -36,26 +37,30 @@ class ResponsesBody(GenerationBody):
             "reasoning.effort": self.reasoning.get("effort") not in (None, "none"),
             "text.verbosity": self.text.get("verbosity") not in (None, "medium"),
         }
-        for name in filter(asked.get, asked):
+        if name := next(filter(asked.get, asked), None):
             raise RequestError(f"'{name}' is not supported on /v1/responses.", name, "unsupported_parameter")
         tools = ToolOptions.model_validate(
             {
                 "tools": [_nested(tool, "function") for tool in self.tools],
-                "tool_choice": _nested(self.tool_choice, "function"),
+                "tool_choice": _tool_choice(self.tool_choice),
                 "parallel_tool_calls": self.parallel_tool_calls,
                 "response_format": _nested(self.text.get("format"), "json_schema"),
             }
         )
         limits = {"max_tokens": self.max_output_tokens or self.max_tokens, "top_logprobs": self.top_logprobs}
         messages = _MESSAGES.validate_python(self._messages())
-        return {"messages": messages, "chat_template_kwargs": self.chat_template_kwargs, **dict(tools), **limits}
+        rendering = {name: getattr(self, name) for name in TemplateOptions.model_fields}
+        return {"messages": messages, **rendering, **dict(tools), **limits}
 
     def _messages(self) -> list[dict[str, Any]]:
         messages: list[dict[str, Any]] = [{"role": "system", "content": self.instructions}] if self.instructions else []
         for item in self.input:
             match item.get("type") or ("message" if "role" in item else "item_reference"):
                 case "message":
-                    messages.append({"role": item.get("role"), "content": item.get("content")})
+                    message = {key: item.get(key) for key in ("role", "content", "name", "prefix")}
+                    follows_thought = bool(messages) and messages[-1].keys() == {"role", "reasoning"}
+                    is_its_answer = follows_thought and message["role"] == "assistant"
+                    messages.append(messages.pop() | message if is_its_answer else message)
                 case "function_call":
                     if not messages or messages[-1]["role"] != "assistant":
                         messages.append({"role": "assistant"})
@@ -64,8 +69,9 @@ class ResponsesBody(GenerationBody):
                     messages.append(
                         {"role": "tool", "tool_call_id": item.get("call_id"), "content": item.get("output")}
                     )
-                case "reasoning":  # clients send back what they were given; templates mostly drop earlier thoughts
-                    pass
+                case "reasoning":
+                    if item.get("content"):  # another server's item may hold only a summary, or be encrypted
+                        messages.append({"role": "assistant", "reasoning": item["content"]})
                 case kind:
                     raise RequestError(
                         f"Input items of type {quoted(kind)} are not supported. This server stores nothing: "
@@ -73,6 +79,12 @@ class ResponsesBody(GenerationBody):
                         "input",
                     )
         return messages
+
+
+def _tool_choice(choice: str | dict[str, Any]) -> Any:
+    if isinstance(choice, dict) and choice.get("type") == "allowed_tools" and isinstance(choice.get("tools"), list):
+        return _nested(choice | {"tools": [_nested(tool, "function") for tool in choice["tools"]]}, "allowed_tools")
+    return _nested(choice, "function")
 
 
 def _nested(flat: Any, key: str) -> Any:

@@ -1,70 +1,64 @@
-"""The engine's own process, which keeps the step's Python off the HTTP process's GIL."""
+"""What runs in the engine's process."""
 
 import contextlib
 import gc
-import pickle
-import selectors
-import signal
-import socket
+import logging
+import os
 import sys
+import threading
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
 from typing import Any
 
-from counterpoint.engine.process.messages import LENGTH_BYTES, Cancel, Load, Report, framed
+from counterpoint.engine.process.messages import Cancel, Load, Report
 from counterpoint.errors import StartupError
+from counterpoint.system.child_process import connect_to_parent
 from counterpoint.system.logs import configure_logging
 
 
-class Channel:
-    def __init__(self, descriptor: int) -> None:
-        self._socket = socket.socket(fileno=descriptor)
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._socket, selectors.EVENT_READ)
+def serve_jobs(parent: Connection) -> None:
+    inbox: SimpleQueue[Any] = SimpleQueue()
+    threading.Thread(target=_receive_until_hangup, args=[parent, inbox], daemon=True).start()
+    gc.disable()  # imports make many objects and no garbage
+    from counterpoint.engine.startup.load import load_engine  # after the thread, since it takes seconds
 
-    def poll(self, timeout: float | None = 0) -> bool:
-        return bool(self._selector.select(timeout))
-
-    def send(self, message: object) -> None:
-        self._socket.sendall(framed(message))
-
-    def receive(self) -> Any:
-        return pickle.loads(self._read(int.from_bytes(self._read(LENGTH_BYTES))))
-
-    def _read(self, size: int) -> bytearray:
-        data = bytearray()
-        while len(data) < size:
-            if not (part := self._socket.recv(size - len(data))):
-                raise EOFError
-            data += part
-        return data
-
-
-def serve_jobs(channel: Channel) -> None:
-    from counterpoint.engine.startup.load import build_engine
-
+    gc.freeze()
+    gc.enable()
     try:
-        engine, info = build_engine(channel.receive())
+        engine, info = load_engine(inbox.get())
     except StartupError as error:
-        channel.send(error)
+        parent.send(error)
         return
     gc.freeze()  # or every full collection would walk the model's objects, in the middle of a stream
-    channel.send(info)
+    parent.send(info)
     while True:
-        while not engine.busy and not channel.poll() and engine.commit_ahead():
+        while not engine.busy and inbox.empty() and engine.touch_next_page():
             pass
-        timeout = 0 if engine.busy else None
-        while channel.poll(timeout):
-            message, timeout = channel.receive(), 0
+        for _ in range(inbox.qsize() if engine.busy else max(1, inbox.qsize())):
+            message = inbox.get()
             if isinstance(message, Cancel):
                 engine.cancel(message.job_id)
             else:
                 engine.add(message)
-        channel.send(Report(engine.step(), Load.of(engine.scheduler)))
+        parent.send(Report(engine.step(), Load.of(engine.scheduler)))
+
+
+def _receive_until_hangup(parent: Connection, inbox: SimpleQueue[Any]) -> None:
+    """The process ends with its parent, also in the middle of loading or of a step."""
+    try:
+        with contextlib.suppress(EOFError, OSError):
+            while True:
+                inbox.put(parent.recv())
+    finally:
+        os._exit(0)
 
 
 if __name__ == "__main__":
-    # A signal to the whole process group must not cut replies short: the parent drains, then hangs up.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     configure_logging()
-    with contextlib.suppress(EOFError, ConnectionError):
-        serve_jobs(Channel(int(sys.argv[1])))
+    try:
+        serve_jobs(connect_to_parent())
+    except ConnectionError:
+        pass
+    except Exception:
+        logging.getLogger("counterpoint").exception("the engine failed")
+        sys.exit(1)

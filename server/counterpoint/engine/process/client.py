@@ -1,59 +1,66 @@
-"""The engine process, as the event loop sees it."""
+"""One engine process, as the event loop sees it."""
 
 import asyncio
 import contextlib
-import logging
-import pickle
 import signal
-import socket
-import subprocess
-import sys
-import time
+import threading
 from collections.abc import Iterator
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
 
-from counterpoint.engine.process.messages import LENGTH_BYTES, Cancel, Load, ModelInfo, Report, framed
+from counterpoint.engine.process.messages import Cancel, Load, Report
 from counterpoint.errors import StartupError
-from counterpoint.protocol.job import Event, Failure, Job
+from counterpoint.protocol.events import Event, Failure
+from counterpoint.protocol.job import Job
+from counterpoint.protocol.model_info import ModelInfo
 from counterpoint.settings import ServerSettings
+from counterpoint.system.child_process import start_child
 
-logger = logging.getLogger(__name__)
+_TICK = 0.25  # seconds
 
 
 class EngineClient:
+    """Threads do the reading and writing, so that an engine which hangs in mid-message cannot hang the loop."""
+
     def __init__(self, settings: ServerSettings) -> None:
         """Starts the process, which begins to load the model."""
         self.load = Load()
         self.death: str | None = None
+        self._stall_timeout = settings.stall_timeout
         self._queues: dict[str, asyncio.Queue[Event]] = {}
-        self._silent_since: float | None = None  # None while the engine owes us nothing
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            command = [sys.executable, "-P", "-m", "counterpoint.engine.process.child", str(theirs.fileno())]
-            self.process = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL)
-        self._settings = settings
+        self._owes_report = False
+        self._silent_ticks = 0
+        self._loaded: asyncio.Queue[ModelInfo | StartupError | None] = asyncio.Queue()
+        self.process, self._connection = start_child("counterpoint.engine.process.child")
+        self._sender = ThreadPoolExecutor(1)
+        self._sender.submit(self._connection.send, settings)
 
     async def loaded(self) -> ModelInfo:
-        self._reader, self._writer = await asyncio.open_connection(sock=self._socket)
-        self._writer.write(framed(self._settings))
-        try:
-            info: ModelInfo | StartupError = await self._receive()
-        except (EOFError, OSError):
-            killed = await asyncio.to_thread(self.process.wait) == -signal.SIGKILL
-            cause = "it was killed, most likely for lack of memory" if killed else "see the error above"
-            raise StartupError(f"The engine stopped while loading the model: {cause}.") from None
-        if isinstance(info, StartupError):
-            raise info
-        self._listening = asyncio.create_task(self._listen())
-        self._watch()
-        return info
+        threading.Thread(target=self._receive, args=[asyncio.get_running_loop()], daemon=True).start()
+        outcome = await self._loaded.get()
+        if isinstance(outcome, ModelInfo):
+            return outcome
+        if outcome is not None:
+            raise outcome
+        killed = await asyncio.to_thread(self.process.wait) == -signal.SIGKILL
+        cause = "it was killed, most likely for lack of memory" if killed else "see the error above"
+        raise StartupError(f"The engine stopped while loading the model: {cause}.")
+
+    async def watch(self) -> str:
+        """Wait until the engine dies or hangs, and say which."""
+        while not self.death:
+            await asyncio.sleep(_TICK)
+            # Ticks, not the clock: while this process is paused, the engine's reports go unread.
+            self._silent_ticks += self._owes_report
+            if self._silent_ticks * _TICK > self._stall_timeout:
+                self.stop(f"The engine made no progress for {self._stall_timeout:g} seconds.")
+        return self.death
 
     @contextlib.contextmanager
     def submit(self, job: Job) -> Iterator[asyncio.Queue[Event]]:
         """The job's events. Leaving the block cancels whatever is left of it."""
         queue = self._queues[job.id] = asyncio.Queue()
         if self.death:
-            queue.put_nowait(Failure(job.id, self.death, retry=True))
+            queue.put_nowait(Failure(job.id, self.death, "outage"))
         self._send(job)
         try:
             yield queue
@@ -63,42 +70,36 @@ class EngineClient:
 
     def stop(self, reason: str) -> None:
         """End the process, and fail every caller with the reason."""
+        self.process.kill()
+        self._fail_callers(reason)
+
+    def _fail_callers(self, reason: str) -> None:
         if self.death:
             return
         self.death, self.load = reason, Load(totals=self.load.totals)
-        self.process.kill()
+        self._sender.shutdown(wait=False, cancel_futures=True)
         for job_id, queue in self._queues.items():
-            queue.put_nowait(Failure(job_id, reason, retry=True))
+            queue.put_nowait(Failure(job_id, reason, "outage"))
 
     def _send(self, message: Job | Cancel) -> None:
-        if not self.death and not self._writer.is_closing():
-            self._silent_since = self._silent_since or time.monotonic()
-            self._writer.write(framed(message))
+        if not self.death:
+            self._owes_report = True
+            self._sender.submit(self._connection.send, message)
 
-    async def _receive(self) -> Any:
-        size = int.from_bytes(await self._reader.readexactly(LENGTH_BYTES))
-        return pickle.loads(await self._reader.readexactly(size))
-
-    async def _listen(self) -> None:
-        with contextlib.suppress(EOFError, OSError):
-            while (report := await self._receive()) and not self.death:
-                self._deliver(report)
-        self._give_up("The engine process died.")
+    def _receive(self, loop: asyncio.AbstractEventLoop) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            with contextlib.suppress(EOFError, OSError):
+                loop.call_soon_threadsafe(self._loaded.put_nowait, self._connection.recv())
+                while True:
+                    loop.call_soon_threadsafe(self._deliver, self._connection.recv())
+            loop.call_soon_threadsafe(self._loaded.put_nowait, None)
+            loop.call_soon_threadsafe(self._fail_callers, "The engine process died.")
 
     def _deliver(self, report: Report) -> None:
-        self.load = report.load
-        self._silent_since = time.monotonic() if report.load.running or report.load.waiting else None
+        if self.death:
+            return
+        self.load, self._silent_ticks = report.load, 0
+        self._owes_report = bool(report.load.running or report.load.waiting)
         for event in report.events:
             if queue := self._queues.get(event.job_id):
                 queue.put_nowait(event)
-
-    def _watch(self) -> None:
-        if self._silent_since and time.monotonic() - self._silent_since > self._settings.stall_timeout:
-            self._give_up(f"The engine made no progress for {self._settings.stall_timeout:g} seconds.")
-        if not self.death:
-            asyncio.get_running_loop().call_later(1, self._watch)
-
-    def _give_up(self, reason: str) -> None:
-        if not self.death:
-            logger.error(reason)
-        self.stop(reason)

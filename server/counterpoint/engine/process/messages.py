@@ -1,32 +1,9 @@
-"""What the HTTP process and the engine process tell each other, besides jobs, and how it is framed."""
+"""What the HTTP process and the engine's process tell each other, besides jobs."""
 
-import pickle
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from counterpoint.engine.scheduler import Scheduler, Totals
-from counterpoint.protocol.job import Event, SamplingParams
-from counterpoint.text.tokenizer import TokenizerSpec
-
-LENGTH_BYTES = 8
-
-
-def framed(message: object) -> bytes:
-    """Pickle is safe here: the socket joins a parent to its child, and has no address."""
-    payload = pickle.dumps(message)
-    return len(payload).to_bytes(LENGTH_BYTES) + payload
-
-
-@dataclass(frozen=True)
-class ModelInfo:
-    """What a loaded engine tells its front end."""
-
-    tokenizer: TokenizerSpec
-    context_length: int
-    page_count: int
-    shares_pages: bool
-    sampling: SamplingParams  # the model's own defaults, for plain requests
-    description: str
+from counterpoint.protocol.events import Event
 
 
 class Cancel(NamedTuple):

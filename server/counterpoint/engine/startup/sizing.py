@@ -1,61 +1,32 @@
-"""How much work a step takes on, and how large the KV cache is."""
+"""How large the KV cache is."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Collection
+from dataclasses import replace
 
 import torch
 
-from counterpoint.engine.scheduler import Budget
+from counterpoint.engine.loop import Engine
+from counterpoint.engine.scheduler import Scheduler
+from counterpoint.engine.startup.backends import Backend
 from counterpoint.errors import StartupError
-from counterpoint.kernels.interface import AttentionSpec, Kernels
 from counterpoint.model.devices import free_memory
-from counterpoint.protocol.job import MAX_CONTEXTS
+from counterpoint.protocol.job import MAX_CONTEXTS, Contrast, Job, Prompt, SamplingParams
 from counterpoint.protocol.paging import pages_for
 from counterpoint.system.resources import GIB
+from counterpoint.text.vocabulary import NoText
 
-_HOST_SHARE = 0.5  # of free memory, which other programs want too
-_GPU_SHARE = 0.95  # of what the largest step leaves
+_UNMEASURED_SHARE = 0.5  # of free memory, which steps and other programs want too
+_MEASURED_SHARE = 0.95  # of what the largest step leaves
 _LEAST_PAGES = 4
+_OBJECTIVES = 4  # in the largest step's request
 
 
-def step_budget(specs: list[AttentionSpec], parameters: int, step_tokens: int | None, contexts: int | None) -> Budget:
-    rows, busy_tokens, idle_tokens = (512, 1024, 4096) if specs[0].device.type == "cuda" else (256, 128, 512)
-    # Attention does two products per cached token, at about half the speed of the weights' products.
-    doubling_depth = max(1, parameters // sum(4 * spec.heads * spec.head_dim for spec in specs))
-    busy_tokens = step_tokens or busy_tokens
-    return Budget(contexts or rows, busy_tokens, max(busy_tokens, idle_tokens), doubling_depth)
-
-
-def cache_room(specs: list[AttentionSpec], largest_step: Callable[[], None]) -> dict[torch.device, int]:
-    """The bytes that each device can spare by default. On GPUs, a step's needs are measured."""
-    devices = {spec.device for spec in specs}
-    if specs[0].device.type != "cuda":
-        return {device: int(_HOST_SHARE * free_memory(device)) for device in devices}
-    for device in devices:
-        torch.cuda.reset_peak_memory_stats(device)
-    largest_step()
-    peaks = {each: torch.cuda.max_memory_allocated(each) - torch.cuda.memory_allocated(each) for each in devices}
-    # Twice, because the graphs keep a pool of their own beside what eager steps use.
-    return {device: int(_GPU_SHARE * (free_memory(device) - 2 * peak)) for device, peak in peaks.items()}
-
-
-def bytes_per_page(specs: list[AttentionSpec], kernels: Kernels) -> Counter[torch.device]:
-    page_bytes: Counter[torch.device] = Counter()
-    for spec in specs:
-        page_bytes[spec.device] += kernels.allocate(spec, 1).nbytes
-    return page_bytes
-
-
-def useful_pages(rows: int, context_length: int) -> int:
-    """More than this could never be in use at once."""
-    return max(rows, MAX_CONTEXTS) * pages_for(context_length)
-
-
-def count_pages(
-    page_bytes: Counter[torch.device], room: dict[torch.device, int], wanted_gib: float | None, useful: int
-) -> int:
+def count_pages(backend: Backend) -> int:
+    page_bytes, wanted_gib = backend.page_bytes(), backend.options.kv_cache_gib
+    room = _cache_room(backend, page_bytes.keys())  # its step also compiles the kernels for large batches
     if wanted_gib is None:
-        count = min(useful, *(room[device] // size for device, size in page_bytes.items()))
+        most_in_use = max(backend.budget.contexts, MAX_CONTEXTS) * pages_for(backend.options.context_length)
+        count = min(most_in_use, *(room[device] // size for device, size in page_bytes.items()))
     else:
         count = int(wanted_gib * GIB) // page_bytes.total()
         for device, size in page_bytes.items():
@@ -67,3 +38,34 @@ def count_pages(
         least = _LEAST_PAGES * page_bytes.total() / GIB
         raise StartupError(f"Too little memory for a KV cache: it needs at least {least:.2g} GiB.")
     return count
+
+
+def _cache_room(backend: Backend, devices: Collection[torch.device]) -> dict[torch.device, int]:
+    """The bytes that each device can spare by default."""
+    if not backend.measures_memory:
+        return {device: int(_UNMEASURED_SHARE * free_memory(device)) for device in devices}
+    for device in devices:
+        torch.cuda.reset_peak_memory_stats(device)
+    run_largest_step(backend)
+    peaks = {each: torch.cuda.max_memory_allocated(each) - torch.cuda.memory_allocated(each) for each in devices}
+    # Twice, because the graphs keep a pool of their own beside what eager steps use.
+    return {device: int(_MEASURED_SHARE * (free_memory(device) - 2 * peak)) for device, peak in peaks.items()}
+
+
+def run_largest_step(backend: Backend) -> None:
+    """A full budget of prompt tokens and of contexts, sampled in the costliest way."""
+    budget, per_job = backend.budget, 2 * _OBJECTIVES
+    job_count = -(-budget.contexts // per_job)
+    contexts = job_count * per_job
+    length = min(budget.idle_tokens // contexts + 1, backend.options.context_length - 1)
+    page_count = contexts * (pages_for(length + 1) + 1)
+    experts, adversaries = tuple(range(_OBJECTIVES)), tuple(range(_OBJECTIVES, per_job))
+    contrast = Contrast(("",) * _OBJECTIVES, (1 / _OBJECTIVES,) * _OBJECTIVES, experts, adversaries, "mca", alpha=0.1)
+    sampling = SamplingParams(top_p=0.9, logit_bias={0: 1.0})
+    # A tenant for each keeps them from sharing pages, which would leave the step far short of its budget.
+    prompts = [Prompt([index] * length) for index in range(per_job)]
+    jobs = [Job(name, prompts, [0], 1, contrast, sampling, tenant=name) for name in map(str, range(job_count))]
+    all_at_once = replace(budget, contexts=contexts, idle_tokens=contexts * length)
+    scheduler = Scheduler(backend.pool_type(page_count), all_at_once)
+    engine = Engine(backend.scratch_runner(page_count), scheduler, NoText())
+    list(engine.run(jobs))

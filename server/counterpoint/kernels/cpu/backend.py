@@ -18,6 +18,7 @@ from counterpoint.kernels.cpu.pointwise import NO_NORM, log_sum_exp
 from counterpoint.kernels.cpu.simd import LANES, TILE_ROWS
 from counterpoint.kernels.fused_layer import Rotary, fuse_layers
 from counterpoint.kernels.interface import AttentionSpec, PagedBatch
+from counterpoint.kernels.weight_formats import UNQUANTIZED, WeightFormat
 from counterpoint.protocol.paging import PAGE_SIZE
 
 logger = logging.getLogger(__name__)
@@ -36,10 +37,8 @@ class PackedLinear(nn.Module):
 
 
 class CpuKernels:
-    name = "cpu"
-
-    def __init__(self, dtype: torch.dtype, int8: bool = False) -> None:
-        self.dtype, self.int8 = dtype, int8
+    def __init__(self, dtype: torch.dtype, weight_format: WeightFormat = UNQUANTIZED) -> None:
+        self.dtype, self.weight_format = dtype, weight_format
         self.threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
         numba.set_num_threads(self.threads)
         if numba.threading_layer() == "workqueue" and sys.platform == "linux":
@@ -61,7 +60,11 @@ class CpuKernels:
             if type(child) is nn.Linear:
                 setattr(parent, name, PackedLinear(self.join([child])))
             elif type(child) is Conv1D:
-                setattr(parent, name, PackedLinear(PackedProduct(child.weight.T, child.bias, int8=self.int8)))
+                setattr(
+                    parent,
+                    name,
+                    PackedLinear(PackedProduct(child.weight.T, child.bias, weight_format=self.weight_format)),
+                )
             else:
                 self._pack_linears(child)
 
@@ -88,8 +91,10 @@ class CpuKernels:
         weight = torch.cat([linear.weight for linear in linears]) if len(linears) > 1 else linears[0].weight
         bias = None if linears[0].bias is None else torch.cat([linear.bias for linear in linears])
         if norm is None:
-            return PackedProduct(weight, bias, int8=self.int8)
-        return PackedProduct(weight, bias, self.view(norm.weight).copy(), norm.variance_epsilon, gated, self.int8)
+            return PackedProduct(weight, bias, weight_format=self.weight_format)
+        return PackedProduct(
+            weight, bias, self.view(norm.weight).copy(), norm.variance_epsilon, gated, self.weight_format
+        )
 
     def rotate_and_attend(
         self, qkv: np.ndarray, rotary: Rotary | None, spec: AttentionSpec, batch: PagedBatch

@@ -19,7 +19,10 @@ HAS_INT8_DOT = "+avx512vnni" in _features
 
 def _cache_folder() -> str:
     # Numba notices a change only in a kernel's own file, not in the files whose code it inlines.
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    folder = Path(__file__).parent
+    sources = b"".join(
+        path.read_bytes() for path in [*sorted(folder.glob("*.py")), folder.parent / "weight_formats.py"]
+    )
     root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return str(Path(root, "counterpoint", hashlib.sha256(sources).hexdigest()[:16]))
 

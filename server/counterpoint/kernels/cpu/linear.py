@@ -7,9 +7,10 @@ from torch import Tensor
 from counterpoint.kernels.cpu.buffers import STORED_AS, allocate
 from counterpoint.kernels.cpu.jit import HAS_BF16_DOT, HAS_INT8_DOT
 from counterpoint.kernels.cpu.pointwise import NO_NORM
-from counterpoint.kernels.cpu.product import GROUP, product
+from counterpoint.kernels.cpu.product import product
 from counterpoint.kernels.cpu.simd import HALF, LANES
 from counterpoint.kernels.cpu.tiles import SHORT
+from counterpoint.kernels.weight_formats import GROUP, UNQUANTIZED, WeightFormat
 
 _OPERAND_TYPES = {1: np.float32, 2: np.uint16, 4: np.int8}
 
@@ -27,12 +28,13 @@ class PackedProduct:
         norm: np.ndarray = NO_NORM,
         epsilon: float = 0.0,
         gated: bool = False,
-        int8: bool = False,
+        weight_format: WeightFormat = UNQUANTIZED,
     ) -> None:
         self.outputs = len(weight) // (2 if gated else 1)
-        panels, self._scales = _pad(_by_panel(weight, gated), 2, GROUP), None
-        if int8:
-            panels, self._scales = _quantize(panels)
+        panels, scales = weight_format.encode(_pad(_by_panel(weight, gated), 2, GROUP))
+        self._scales = None if scales is None else scales.transpose(1, 2).contiguous().numpy()
+        if panels.dtype == torch.int8 and HAS_INT8_DOT:  # that instruction takes unsigned weights
+            panels = panels.view(torch.uint8) + 128
         depth = {torch.bfloat16: 2 if HAS_BF16_DOT else 1, torch.uint8: 4}.get(panels.dtype, 1)
         self._width, self._operand_type = panels.shape[2], _OPERAND_TYPES[depth]
         panels = panels.unflatten(2, (-1, depth)).transpose(1, 2)
@@ -53,14 +55,6 @@ class PackedProduct:
         rows = -(-len(inputs) // SHORT) * SHORT
         factors = None if self._scales is None else np.empty((rows, self._width // GROUP, 2), np.float32)
         product(inputs, np.empty((rows, self._width), self._operand_type), factors, result, adding, *self._constants)
-
-
-def _quantize(panels: Tensor) -> tuple[Tensor, np.ndarray]:
-    groups = panels.unflatten(2, (-1, GROUP))
-    scales = groups.abs().amax(dim=3, keepdim=True).float().clamp(min=1e-30) / 127
-    levels = (groups / scales).round_().flatten(2)
-    stored = levels.add_(128).to(torch.uint8) if HAS_INT8_DOT else levels.to(torch.int8)
-    return stored, scales[..., 0].transpose(1, 2).contiguous().numpy()
 
 
 def _pad(tensor: Tensor, dim: int, multiple: int) -> Tensor:

@@ -27,8 +27,8 @@ from counterpoint.kernels.cpu.simd import (
     total,
 )
 from counterpoint.kernels.cpu.tiles import MEDIUM, SHORT, TALL, accumulate, add_scaled, depth_of, zeros
+from counterpoint.kernels.weight_formats import GROUP
 
-GROUP = 64
 _CACHE_LINE = 64
 _READ_AHEAD = 4096  # bytes
 

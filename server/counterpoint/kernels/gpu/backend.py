@@ -35,8 +35,6 @@ class JoinedProduct:
 
 
 class GpuKernels(ReferenceKernels):
-    name = "triton"
-
     def __init__(self, dtype: torch.dtype, multiprocessors: int) -> None:
         super().__init__(dtype)
         self._wanted_programs = 2 * multiprocessors

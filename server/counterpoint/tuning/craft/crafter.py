@@ -9,7 +9,7 @@ from counterpoint.errors import InputError
 from counterpoint.objectives.files import Objective
 from counterpoint.protocol.request import Steering
 from counterpoint.tuning import instructions
-from counterpoint.tuning.chat_models.base import Body, ChatModel
+from counterpoint.tuning.chat_models.base import SAME_SAMPLING, ChatBody, ChatModel
 from counterpoint.tuning.craft.pools import Pools, Round
 from counterpoint.tuning.examples import Conversation, Example
 from counterpoint.tuning.rewards.loading import Reward
@@ -108,11 +108,11 @@ class Crafter:
 
     def _try(self, objectives: list[Objective], queries: list[Conversation], task: str) -> list[Trial]:
         # Plain decoding gets the same truncation as the plausible set, so that only the steering differs.
-        ways: list[Body] = [{"min_p": Steering().alpha}]
+        ways: list[ChatBody] = [{"min_p": Steering().alpha}]
         ways += [
             {"preference": {"candidate": 1}, "objectives": {"candidate": each.model_dump()}} for each in objectives
         ]
-        options = {"max_tokens": self.settings.reply_tokens, "temperature": 1, "top_p": 0.95}
+        options = SAME_SAMPLING | {"max_tokens": self.settings.reply_tokens}
         bodies = [
             {"messages": query, "seed": self.settings.seed + index, **options, **way}
             for way in ways

@@ -9,7 +9,7 @@ from typing import Any
 from counterpoint.errors import InputError
 from counterpoint.objectives import store
 from counterpoint.objectives.files import Objective
-from counterpoint.tuning.chat_models.endpoint import endpoint_for
+from counterpoint.tuning.chat_models.endpoint import hosted_model
 from counterpoint.tuning.chat_models.journal import Journal
 from counterpoint.tuning.chat_models.local import LocalModel
 from counterpoint.tuning.craft.crafter import Crafter, Outcome, split_queries
@@ -26,16 +26,15 @@ class CraftRun:
         self.reward = settings.reward or (None if settings.pairs or settings.describe else PRESETS.get(name))
         if not (self.reward or settings.pairs or settings.describe):
             raise InputError("Say what to craft from: --reward, --pairs or --describe.")
-        if (path := store.path_for(settings.objectives, name)).exists() and not settings.force:
-            raise InputError(f"{path} exists already. Pass --force to replace it.")
+        store.path_for(settings.objectives, name, settings.force)  # raises now, rather than after all the work
         source = settings.pairs or settings.queries or GENERAL_QUERIES
         self.examples = read_examples(source, settings.column, settings.ranking)
 
         folder = settings.work_dir or Path(f"{name}.craft")
         self.report_path, journal = folder / "report.html", Journal.in_folder(folder)
         self.model = LocalModel(settings, journal)
-        self.writer = endpoint_for("writer", settings, journal) or self.model
-        self.judge = endpoint_for("judge", settings, journal) or self.writer
+        self.writer = hosted_model("writer", settings, journal) or self.model
+        self.judge = hosted_model("judge", settings, journal) or self.writer
 
     def craft(self) -> Outcome:
         outcome = self._craft_from_pairs() if self.settings.pairs else self._craft_from_queries()
@@ -44,7 +43,7 @@ class CraftRun:
 
     def save(self, outcome: Outcome, pair: Objective) -> Path:
         description = self.settings.description or self.settings.describe or ""
-        objective = pair.model_copy(update={"description": description, "provenance": self._provenance(outcome)})
+        objective = Objective(**dict(pair) | {"description": description, "provenance": self._provenance(outcome)})
         return store.save(self.settings.objectives, self.name, objective, self.settings.force)
 
     def _craft_from_queries(self) -> Outcome:

@@ -13,8 +13,8 @@ import torch
 from counterpoint.client.remote_server import RemoteServer
 from counterpoint.errors import InputError, quoted
 from counterpoint.system.resources import available_cores
-from counterpoint.tuning.chat_models.base import Answer, ChatModel
-from counterpoint.tuning.chat_models.endpoint import Endpoint, endpoint_for
+from counterpoint.tuning.chat_models.base import SAME_SAMPLING, Answer, ChatModel
+from counterpoint.tuning.chat_models.endpoint import Endpoint, hosted_model
 from counterpoint.tuning.chat_models.journal import Journal
 from counterpoint.tuning.chat_models.local import LocalModel
 from counterpoint.tuning.evaluation.methods import Methods, points_of
@@ -51,8 +51,7 @@ class Evaluation:
         self.model = self._connect()
         self.objectives = {name: self.model.objective(name) for name in names}
         methods = Methods(self.objectives, _assignments("--keywords", settings.keywords, names), settings.alpha)
-        sampling = {"temperature": 1, "top_p": 0.95, "max_tokens": settings.reply_tokens}
-        sampling |= {"top_k": 0, "repetition_penalty": 1}  # or plain requests would take the model's own
+        sampling = SAME_SAMPLING | {"max_tokens": settings.reply_tokens}
         # One query's points run side by side, so that they share its contexts' pages.
         self.bodies = [
             methods.body(point, query) | sampling | {"seed": settings.seed + index}
@@ -65,7 +64,7 @@ class Evaluation:
             raise InputError(f"'{unscored[0]}' has no reward of its own: add --reward {unscored[0]}=REWARD.")
         self.reward_names = {name: given.get(name) or PRESETS[name] for name in names}
         torch.set_num_threads(settings.threads or available_cores())
-        judge = endpoint_for("judge", settings, self.journal) or self.model
+        judge = hosted_model("judge", settings, self.journal) or self.model
         self.rewards = [load_reward(each, judge) for each in self.reward_names.values()]
         self.relevance = Classifier(RELEVANCE_MODEL, "question")
 
@@ -73,6 +72,8 @@ class Evaluation:
         if not self.settings.url:
             return LocalModel(self.settings, self.journal, self.settings.objectives)
         server, key = RemoteServer(self.settings.url, self.settings.api_key), self.settings.api_key
+        if server.steers_by_default():
+            raise InputError(f"{server.url} steers every request, so it has no plain baseline to compare with.")
         return Endpoint(f"{server.url}/v1", server.model_name(), key, self.journal, _PARALLEL_REQUESTS)
 
     def run(self) -> Json:

@@ -55,8 +55,10 @@ def _rounded_up(length: int) -> int:
 
 def _tokens(contexts: ContextBuilder, query: Conversation, reply: str) -> tuple[list[int], int]:
     """The dialogue's tokens, and where the reply starts."""
-    prompt = contexts.tokenize(contexts.render(contexts.conversation(Request.model_validate({"messages": query}), [])))
-    text = contexts.encoder.shield(" " * contexts.template.is_transcript + reply)
+    prompt = contexts.tokenize(
+        contexts.render_plain(contexts.source_of(Request.model_validate({"messages": query}), []))
+    )
+    text = contexts.encoder.escape(f" {reply}" if contexts.template.is_transcript else reply)
     return prompt + contexts.tokenize(text), len(prompt)
 
 

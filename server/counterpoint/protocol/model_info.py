@@ -1,0 +1,26 @@
+"""What a loaded engine tells its front end."""
+
+from dataclasses import dataclass
+
+from counterpoint.protocol.job import SamplingParams
+
+
+@dataclass(frozen=True)
+class TokenizerSpec:
+    """A tokenizer and its chat template, in a form that needs no torch."""
+
+    definition: str  # tokenizer.json
+    chat_template: str | None
+    special_tokens: dict[str, str]  # the variables that templates use, such as bos_token
+    eos_ids: tuple[int, ...]
+    vocab_size: int  # of the model's output layer, which may be padded past the tokenizer's
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    tokenizer: TokenizerSpec
+    context_length: int
+    page_count: int
+    shares_pages: bool
+    sampling: SamplingParams  # the model's own defaults, for plain requests
+    description: str

@@ -1,0 +1,58 @@
+"""Requests of every kind, and running them against the oracle."""
+
+import dataclasses
+import itertools
+
+from counterpoint import Request
+from counterpoint.engine.scheduler import Scheduler
+from counterpoint.protocol.paging import pages_for
+
+CONVERSATIONS = [
+    [{"role": "user", "content": "Tell me about the weather on a mountain in winter."}],
+    [
+        {"role": "system", "content": "You work in a library."},
+        {"role": "user", "content": "Name a novel."},
+        {"role": "assistant", "content": "Middlemarch."},
+        {"role": "user", "content": "Why that one?"},
+    ],
+]
+PREFERENCES = [{"humor": 1}, {"helpful": 7, "cheerful": 3}, {"formal": 0.2, "simple": 0.5, "harmless": 0.3}]
+RULES = [{"rule": "mca"}, {"rule": "anchored", "strength": 1.5, "alpha": 0.05}, {"rule": "ensemble"}]
+COMMON = {"max_tokens": 6, "ignore_eos": True, "top_logprobs": 5, "seed": 0}
+BIASED = {
+    "logit_bias": {260: 3.0, 30: -2.0},
+    "presence_penalty": 0.4,
+    "frequency_penalty": 0.3,
+    "repetition_penalty": 1.3,
+}
+
+STEERED_CASES = [
+    {
+        "messages": CONVERSATIONS[index // 2 % 2],
+        "preference": preference,
+        "steering": {**rule, "placement": placement, "trace": True},
+        **COMMON,
+    }
+    for index, (preference, rule, placement) in enumerate(itertools.product(PREFERENCES, RULES, ["head", "tail"]))
+]
+PLAIN = {"messages": CONVERSATIONS[1], **COMMON}
+REQUESTS = [*STEERED_CASES, PLAIN, PLAIN | BIASED, STEERED_CASES[6] | BIASED | {"n": 2}, STEERED_CASES[9] | BIASED]
+
+
+def empty_cache(llm, pages=None, **budget):
+    pool = type(llm.engine.scheduler.pool)(pages or llm.frontend.info.page_count)
+    llm.engine.scheduler = Scheduler(pool, dataclasses.replace(llm.engine.scheduler.budget, **budget))
+    return llm.engine.scheduler.totals
+
+
+def run_and_check(llm, oracle, requests):
+    for request, reply in zip(requests, llm.generate(Request(**each) for each in requests), strict=True):
+        for choice in reply.choices:
+            assert choice.tokens
+            oracle.check(request, choice.tokens)
+
+
+def pages_for_the_largest(llm, requests):
+    """Each fits alone, and no two can grow to their full length together."""
+    jobs = [llm.frontend.prepare(Request(**request)) for request in requests]
+    return max(sum(pages_for(len(each.token_ids) + job.max_tokens) for each in job.prompts) for job in jobs)

@@ -1,0 +1,105 @@
+"""The method, written plainly: stock transformers, float32, no cache, one context at a time.
+
+It shares no code with the package, and reads the prompt files for itself.
+"""
+
+import math
+from pathlib import Path
+
+import torch
+import yaml
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+TOLERANCE = 1e-3
+PROMPTS = {path.stem: yaml.safe_load(path.read_text()) for path in (Path(__file__).parents[1] / "prompts").iterdir()}
+
+
+class Oracle:
+    def __init__(self, name):
+        self.model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, attn_implementation="eager").eval()
+        self.tokenizer = AutoTokenizer.from_pretrained(name)
+
+    def context(self, messages, prompt=None, placement="head"):
+        messages = [dict(message) for message in messages]
+        if prompt and placement == "tail":
+            last_user = [message for message in messages if message["role"] == "user"][-1]
+            last_user["content"] += "\n\n" + prompt
+        elif prompt:
+            system = [prompt] + [message["content"] for message in messages if message["role"] == "system"]
+            others = [message for message in messages if message["role"] != "system"]
+            messages = [{"role": "system", "content": "\n\n".join(system)}, *others]
+        if self.tokenizer.chat_template:
+            return self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+        speakers = {"system": "", "user": "Human: ", "assistant": "Assistant: "}
+        turns = [speakers[message["role"]] + message["content"] for message in messages]
+        return self.tokenizer.encode("\n\n".join([*turns, "Assistant:"]))
+
+    @torch.no_grad()
+    def logits(self, context, generated):
+        """[steps, vocabulary]: what the context predicts before each generated token."""
+        ids = torch.tensor([context + generated[:-1]])
+        return self.model(ids, use_cache=False, logits_to_keep=len(generated)).logits[0].double()
+
+    def steer(self, request, generated):
+        """For each step: the steered log-probabilities, each token's height above the plausible edge, the traces."""
+        messages, steering = request["messages"], request.get("steering", {})
+        rule, placement = steering.get("rule", "anchored"), steering.get("placement", "head")
+        if "preference" not in request:
+            logits = self.logits(self.context(messages), generated)
+            score = logits + self.bias(request, generated, logits)
+            return score.log_softmax(-1), torch.full_like(score, math.inf), {}
+
+        w = {name: weight / sum(request["preference"].values()) for name, weight in request["preference"].items()}
+        z = {i: self.logits(self.context(messages, PROMPTS[i]["expert"], placement), generated) for i in w}
+        expert = {i: z[i].softmax(-1) for i in w}
+        adversary = {
+            i: self.logits(self.context(messages, PROMPTS[i]["adversary"], placement), generated).softmax(-1)
+            for i in (w if rule != "ensemble" else ())
+        }
+        m = sum(w[i] * expert[i] for i in w).log()
+        b = self.bias(request, generated, sum(w[i] * z[i] for i in w))
+        height = m + b - math.log(steering.get("alpha", 0.1)) - (m + b).max(-1, keepdim=True).values
+        traces = {i: expert[i].log() - adversary[i].log() for i in adversary}
+        if rule == "mca":
+            score = sum(w[i] * expert[i] / adversary[i] for i in w).log() + b
+        elif rule == "anchored":
+            score = m + steering.get("strength", 2) * sum(w[i] * traces[i] for i in w) + b
+            eos, going_on = self.tokenizer.eos_token_id, height >= 0
+            going_on[:, eos] = False
+            odds = (m + b)[:, eos].exp() / ((m + b).exp() * going_on).sum(-1)
+            least = (odds * (score.exp() * going_on).sum(-1)).log()
+            score[:, eos] = torch.where(going_on.any(-1), score[:, eos].maximum(least), 0)
+        else:
+            score = m + b
+        return score.masked_fill(height < 0, -math.inf).log_softmax(-1), height, traces
+
+    def bias(self, request, generated, logits):
+        b = torch.zeros_like(logits)
+        penalty = request.get("repetition_penalty", 1)
+        for step in range(len(generated)):
+            before = generated[:step]
+            for token, amount in request.get("logit_bias", {}).items():
+                b[step, token] += amount
+            for token in set(before):
+                b[step, token] -= request.get("presence_penalty", 0)
+                b[step, token] -= request.get("frequency_penalty", 0) * before.count(token)
+            for token in set(self.context(request["messages"]) + before) if penalty != 1 else ():
+                logit = logits[step, token]
+                b[step, token] += (logit * penalty if logit < 0 else logit / penalty) - logit
+        return b
+
+    def check(self, request, tokens):
+        """Assert that the engine's tokens carry the oracle's log-probabilities, top tokens and traces."""
+        expected, height, traces = self.steer(request, [token.id for token in tokens])
+        clear = [step for step in range(len(tokens)) if height[step].abs().min() > TOLERANCE]
+        assert len(clear) >= len(tokens) / 2, "most steps have a token on the plausible set's edge"
+        for step in clear:
+            token, row = tokens[step], expected[step]
+            assert len(token.top) == min(request["top_logprobs"], row.isfinite().sum())
+            for other, best in zip(token.top, row.topk(len(token.top)).values, strict=True):
+                assert abs(other.logprob - best) < TOLERANCE
+            for other in (token, *token.top):
+                assert abs(other.logprob - row[other.id]) < TOLERANCE
+            if request.get("steering", {}).get("trace"):
+                assert token.trace.keys() == traces.keys()
+                assert all(abs(token.trace[name] - traces[name][step, token.id]) < TOLERANCE for name in traces)

@@ -1,0 +1,48 @@
+"""What a GPU's steps do differently, on the CPU: graphs are plain calls."""
+
+import pytest
+import torch
+
+from counterpoint import LLM, Request
+from counterpoint.protocol.step import ChoiceRows
+from counterpoint.runner.graphs import GraphRunner
+from counterpoint.steering import sampler
+from counterpoint.steering.predictions import Predictions
+from support.exactness import REQUESTS, empty_cache, run_and_check
+from support.models import VOCAB_SIZE
+from support.oracle import Oracle
+
+
+@pytest.fixture(scope="module")
+def pair(tiny_model):
+    name = tiny_model("mistral")
+    return LLM(name, dtype="float32", device="cpu", kernels="reference", kv_cache_gib=0.1), Oracle(name)
+
+
+def test_static_buffers_padding_overlap_and_dense_sampling_match_the_oracle(pair, monkeypatch):
+    engine, replayed = pair[0].engine, []
+
+    def capture(work):
+        return lambda: (replayed.append(work), work())
+
+    with torch.inference_mode():
+        monkeypatch.setattr(engine, "runner", GraphRunner(engine.runner, 24, 64, capture))
+    monkeypatch.setattr(engine, "overlap", True)
+    monkeypatch.setattr(sampler, "is_on_host", lambda tensor: False)
+    totals = empty_cache(pair[0], pages=100, contexts=24)
+    run_and_check(*pair, [request | {"max_tokens": 4 + 3 * index} for index, request in enumerate(REQUESTS[8:])])
+    assert len(set(replayed)) >= 3
+    assert totals.preemptions
+
+
+def test_sampling_on_a_device_reads_nothing_back_but_its_one_result(pair, monkeypatch):
+    """Tensors on the meta device have no values, so any other read raises."""
+    downloads = []
+    monkeypatch.setattr(sampler, "Download", downloads.append)
+    jobs = [pair[0].frontend.prepare(Request(**request, top_k=9)) for request in REQUESTS]
+    predictions = Predictions(
+        torch.empty(6, VOCAB_SIZE, dtype=torch.bfloat16, device="meta"), torch.empty(6, device="meta")
+    )
+    inputs = [sampler.SamplerInput(job, ChoiceRows(job.id, 0, tuple(range(6))), 0.5, {}) for job in jobs]
+    sampler.sample(inputs, predictions, eos_ids=[2])
+    assert len(downloads) == 1
