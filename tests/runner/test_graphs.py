@@ -8,7 +8,7 @@ from counterpoint.protocol.step import ChoiceRows
 from counterpoint.runner.graphs import GraphRunner
 from counterpoint.steering import sampler
 from counterpoint.steering.predictions import Predictions
-from support.exactness import REQUESTS, empty_cache, run_and_check
+from support.exactness import REQUESTS, empty_cache, pages_for_the_largest, run_and_check
 from support.models import VOCAB_SIZE
 from support.oracle import Oracle
 
@@ -29,8 +29,10 @@ def test_static_buffers_padding_overlap_and_dense_sampling_match_the_oracle(pair
         monkeypatch.setattr(engine, "runner", GraphRunner(engine.runner, 24, 64, capture))
     monkeypatch.setattr(engine, "overlap", True)
     monkeypatch.setattr(sampler, "is_on_host", lambda tensor: False)
-    totals = empty_cache(pair[0], pages=100, contexts=24)
-    run_and_check(*pair, [request | {"max_tokens": 4 + 3 * index} for index, request in enumerate(REQUESTS[8:])])
+    requests = [request | {"max_tokens": 4 + 3 * index} for index, request in enumerate(REQUESTS[8:])]
+    for pages in (200, pages_for_the_largest(pair[0], requests)):
+        totals = empty_cache(pair[0], pages=pages, contexts=24)
+        run_and_check(*pair, requests)
     assert len(set(replayed)) >= 3
     assert totals.preemptions
 
