@@ -167,3 +167,8 @@ def test_writers_of_one_name_take_turns(live, folder):
         assert expert_of(live, "contested") == f"Writer {statuses.index(201)}."
         assert [response.json()["expert"] for response in pool.map(put, range(8))] == [f"Writer {i}." for i in range(8)]
     assert expert_of(live, "contested") == read_objective(folder / "contested.yaml").expert
+
+
+def test_a_server_that_steers_every_request_is_not_evaluated(live, tmp_path):
+    flags = ["--url", live.url, "--api-key", "user", "--work-dir", str(tmp_path)]
+    assert "no plain baseline" in CliRunner().invoke(main, ["evaluate", "formal", *flags]).output

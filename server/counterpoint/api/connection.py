@@ -40,7 +40,8 @@ class _LimitedProtocol(HttpToolsProtocol):
                 message = f"The request's headers are above the limit of {MAX_HEADER_BYTES // 1024} KiB."
                 self._refuse(ApiError(431, message, "headers_too_large"))
                 return
-            if self._between_requests and self._timer is None:
+            # A body that is read has a limit of its own. One that was refused unread would have none.
+            if self._timer is None and (self._between_requests or self.cycle.response_complete):
                 self._timer = self.loop.call_later(self.timeout, self._time_out)
             room = MAX_HEADER_BYTES - self._header_bytes
             piece, data = data[:room], data[room:]
@@ -58,6 +59,7 @@ class _LimitedProtocol(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         self._header_bytes, self._between_requests = 0, True
+        self._stop_timer()
         super().on_message_complete()
 
     def _stop_timer(self) -> None:

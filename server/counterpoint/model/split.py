@@ -66,7 +66,7 @@ class SplitModel:
         _, output = self.forward(input_ids=torch.zeros(1, 1, dtype=torch.long, device=given.device), use_cache=False)
         self._intercept.stand_in = None
         found = output.logits[0, 0].float()
-        self._scale = round(float(found[0]) / _TINY, 6)
+        self._scale = float(f"{found[0] / _TINY:.6g}")  # without float32's noise, so that 1 stays 1
         self._soft_cap = float(found[1]) if found[1] < self._scale * _HUGE / 2 else 0.0
         if not torch.allclose(found, self._scaled_and_capped(given[: len(found)]), rtol=1e-2, atol=1e-3):
             kind = self.transformer.config.model_type

@@ -25,7 +25,8 @@ class Reply {
     try {
       for await (const { steering, choices: [choice] } of server.stream(this.body, signal)) {
         if (steering) this.weigh(steering.weights);
-        if (choice.delta.role) continue;
+        const stillQueued = first === undefined && !Object.keys(choice.delta).length && !choice.finish_reason;
+        if (choice.delta.role || stillQueued) continue;
         const now = performance.now();
         first ??= now;
         const rate = tokens && now > first ? ` · ${((1000 * tokens) / (now - first)).toFixed(1)} tokens/s` : "";

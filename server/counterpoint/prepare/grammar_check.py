@@ -11,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection
 
 from counterpoint.errors import RequestError
-from counterpoint.prepare.grammar_trial import TOO_SLOW, Trial
+from counterpoint.prepare.grammar_trial import TOO_SLOW, GrammarTrial
 from counterpoint.protocol.job import Job
 from counterpoint.protocol.model_info import TokenizerSpec
 from counterpoint.system.child_process import start_child
@@ -51,7 +51,7 @@ class _Line:
 
     def submit(self, grammar: str, written: str) -> Future[str]:
         """The problem with the grammar, which is empty if there is none."""
-        trial = Trial(grammar, written, self._seconds)
+        trial = GrammarTrial(grammar, written, self._seconds)
         key = hashlib.sha256(repr(trial).encode()).digest()
         if (verdict := self._verdicts.get(key)) is None:
             return self._thread.submit(self._judge, trial, key)
@@ -59,7 +59,7 @@ class _Line:
         known.set_result(verdict)
         return known
 
-    def _judge(self, trial: Trial, key: bytes) -> str:
+    def _judge(self, trial: GrammarTrial, key: bytes) -> str:
         if len(self._verdicts) >= _MOST_REMEMBERED:
             self._verdicts.clear()
         if key not in self._verdicts:
@@ -70,7 +70,7 @@ class _Line:
                 self._verdicts[key] = self._ask(trial)
         return self._verdicts[key]
 
-    def _ask(self, trial: Trial) -> str:
+    def _ask(self, trial: GrammarTrial) -> str:
         if self._connection is None:
             self._process, self._connection = start_child("counterpoint.prepare.grammar_trial")
             self._connection.send(self._spec)

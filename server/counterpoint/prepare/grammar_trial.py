@@ -18,7 +18,7 @@ _WALK_STEPS = 16
 _LONGEST_REASON = 1000
 
 
-class Trial(NamedTuple):
+class GrammarTrial(NamedTuple):
     grammar: str
     written: str  # text that the reply already holds
     seconds: float  # of processor time, which a busy machine does not stretch
@@ -27,7 +27,7 @@ class Trial(NamedTuple):
 def serve_trials(parent: Connection) -> None:
     trie = make_trie(parent.recv())
     while True:
-        trial = Trial(*parent.recv())
+        trial = GrammarTrial(*parent.recv())
         if (pid := os.fork()) == 0:
             _run_and_exit(trial, trie, parent)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
@@ -35,7 +35,7 @@ def serve_trials(parent: Connection) -> None:
             parent.send(TOO_SLOW if status == -signal.SIGPROF else "it is too deeply nested or too large to compile")
 
 
-def _run_and_exit(trial: Trial, trie: LLTokenizer, parent: Connection) -> None:
+def _run_and_exit(trial: GrammarTrial, trie: LLTokenizer, parent: Connection) -> None:
     try:
         signal.setitimer(signal.ITIMER_PROF, trial.seconds)
         problem = _find_problem(trial, trie)
@@ -46,7 +46,7 @@ def _run_and_exit(trial: Trial, trie: LLTokenizer, parent: Connection) -> None:
         os._exit(1)
 
 
-def _find_problem(trial: Trial, trie: LLTokenizer) -> str:
+def _find_problem(trial: GrammarTrial, trie: LLTokenizer) -> str:
     matcher = compile_grammar(trie, trial.grammar)
     if not matcher.is_error() and not matcher.consume_tokens(trie.greedy_tokenize(trial.written)):
         return "the message to continue does not begin a reply that fits it, with ', ' and ': ' as its only spacing"

@@ -9,10 +9,10 @@ from tqdm import tqdm
 from counterpoint.objectives.files import Objective
 from counterpoint.tuning.chat_models.journal import Journal
 
-ChatBody = dict[str, Any]  # of a chat completion
+ChatFields = dict[str, Any]  # of a chat completion
 
 # For replies that are compared. Whatever is left unset, a plain request would take from the model's own defaults.
-SAME_SAMPLING: ChatBody = {"temperature": 1, "top_p": 0.95, "top_k": 0, "repetition_penalty": 1}
+SAME_SAMPLING: ChatFields = {"temperature": 1, "top_p": 0.95, "top_k": 0, "repetition_penalty": 1}
 
 
 class Answer(NamedTuple):
@@ -28,10 +28,10 @@ class ChatModel(ABC):
     def __init__(self, name: str, identity: object, journal: Journal) -> None:
         self.name, self.identity, self._journal = name, identity, journal
 
-    def answer(self, bodies: Sequence[ChatBody], task: str) -> list[str]:
+    def answer(self, bodies: Sequence[ChatFields], task: str) -> list[str]:
         return [each.text for each in self.complete(bodies, task)]
 
-    def complete(self, bodies: Sequence[ChatBody], task: str) -> list[Answer]:
+    def complete(self, bodies: Sequence[ChatFields], task: str) -> list[Answer]:
         calls = list(map(self._call, bodies))
         missing = [index for index, call in enumerate(calls) if self._journal.get(call) is None]
         if missing:
@@ -49,7 +49,7 @@ class ChatModel(ABC):
         """Give up whatever memory it holds, until it is next asked."""
         return None
 
-    def _call(self, body: ChatBody) -> object:
+    def _call(self, body: ChatFields) -> object:
         """All that an answer depends on, so that none outlives an edit to an objective."""
         named = [self.objective(name) for name in body.get("preference", ()) if name not in body.get("objectives", ())]
         return [self.identity, body, [(each.expert, each.adversary) for each in named]]
@@ -62,4 +62,4 @@ class ChatModel(ABC):
     def objective(self, name: str) -> Objective: ...
 
     @abstractmethod
-    def _run(self, bodies: list[ChatBody], deliver: Deliver) -> None: ...
+    def _run(self, bodies: list[ChatFields], deliver: Deliver) -> None: ...

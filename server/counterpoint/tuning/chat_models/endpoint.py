@@ -10,7 +10,7 @@ from counterpoint.client.remote_server import RemoteServer
 from counterpoint.client.sdk import connect, explained
 from counterpoint.errors import EngineError, InputError
 from counterpoint.objectives.files import Objective
-from counterpoint.tuning.chat_models.base import Answer, ChatBody, ChatModel, Deliver
+from counterpoint.tuning.chat_models.base import Answer, ChatFields, ChatModel, Deliver
 from counterpoint.tuning.chat_models.journal import Journal
 from counterpoint.tuning.settings import TuningSettings
 
@@ -31,7 +31,7 @@ class Endpoint(ChatModel):
     def objective(self, name: str) -> Objective:
         return self._fetch(name)
 
-    def _run(self, bodies: list[ChatBody], deliver: Deliver) -> None:
+    def _run(self, bodies: list[ChatFields], deliver: Deliver) -> None:
         # Each thread delivers for itself, so an answer that was paid for is kept even if another call fails.
         def ask_and_deliver(index: int) -> None:
             with explained(self._url):
@@ -44,7 +44,7 @@ class Endpoint(ChatModel):
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _ask(self, body: ChatBody) -> Answer:
+    def _ask(self, body: ChatFields) -> Answer:
         try:
             reply: Any = self._sdk.post("/chat/completions", cast_to=object, body={"model": self.name, **body})
             choice, tokens = reply["choices"][0], (reply.get("usage") or {}).get("completion_tokens", 0)
@@ -61,7 +61,7 @@ class HostedModel(Endpoint):
         self._refused: set[str] = set()
         self._thinks = False
 
-    def _ask(self, body: ChatBody) -> Answer:
+    def _ask(self, body: ChatFields) -> Answer:
         thinks = self._thinks
         sent = {name: value for name, value in body.items() if name not in self._refused}
         if limit := sent.pop("max_tokens", None):

@@ -10,7 +10,7 @@ from counterpoint.objectives.files import Objective
 from counterpoint.objectives.registry import Registry
 from counterpoint.protocol.request import Request
 from counterpoint.settings import ModelSettings
-from counterpoint.tuning.chat_models.base import Answer, ChatBody, ChatModel, Deliver
+from counterpoint.tuning.chat_models.base import Answer, ChatFields, ChatModel, Deliver
 from counterpoint.tuning.chat_models.journal import Journal
 
 
@@ -35,7 +35,7 @@ class LocalModel(ChatModel):
     def _prepare(self) -> LLM:
         return self._llm
 
-    def _run(self, bodies: list[ChatBody], deliver: Deliver) -> None:
+    def _run(self, bodies: list[ChatFields], deliver: Deliver) -> None:
         for index, reply in self._llm.as_completed(Request(**body) for body in bodies):
             deliver(index, Answer(reply.text, reply.choices[0].finish_reason != "length", reply.completion_tokens))
 

@@ -9,7 +9,7 @@ from counterpoint.errors import InputError
 from counterpoint.objectives.files import Objective
 from counterpoint.protocol.request import Steering
 from counterpoint.tuning import instructions
-from counterpoint.tuning.chat_models.base import SAME_SAMPLING, ChatBody, ChatModel
+from counterpoint.tuning.chat_models.base import SAME_SAMPLING, ChatFields, ChatModel
 from counterpoint.tuning.craft.pools import Pools, Round
 from counterpoint.tuning.examples import Conversation, Example
 from counterpoint.tuning.rewards.loading import Reward
@@ -108,7 +108,7 @@ class Crafter:
 
     def _try(self, objectives: list[Objective], queries: list[Conversation], task: str) -> list[Trial]:
         # Plain decoding gets the same truncation as the plausible set, so that only the steering differs.
-        ways: list[ChatBody] = [{"min_p": Steering().alpha}]
+        ways: list[ChatFields] = [{"min_p": Steering().alpha}]
         ways += [
             {"preference": {"candidate": 1}, "objectives": {"candidate": each.model_dump()}} for each in objectives
         ]

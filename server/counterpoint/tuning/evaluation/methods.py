@@ -10,7 +10,7 @@ from counterpoint.errors import InputError, quoted
 from counterpoint.objectives.files import Objective
 from counterpoint.protocol.job import Rule
 from counterpoint.protocol.request import Steering
-from counterpoint.tuning.chat_models.base import ChatBody
+from counterpoint.tuning.chat_models.base import ChatFields
 from counterpoint.tuning.examples import Conversation
 from counterpoint.tuning.instructions import keyword_pair
 
@@ -49,7 +49,7 @@ class Methods:
     keywords: Mapping[str, str]
     alpha: float
 
-    def body(self, point: Point, query: Conversation) -> ChatBody:
+    def body(self, point: Point, query: Conversation) -> ChatFields:
         """The baselines' `min_p` cuts what the plausible set would, so that only the contrast differs."""
         weights = {name: weight for name, weight in zip(self.objectives, point.weights, strict=False) if weight}
         match point.method:
@@ -82,10 +82,10 @@ class Methods:
             raise InputError(f"--keywords: write a quality and its opposite, as in {name}=cheerful,gloomy.")
         return keyword_pair(quality, opposite)
 
-    def _steering(self, method: str) -> ChatBody:
+    def _steering(self, method: str) -> ChatFields:
         if not (parts := _STEERED.fullmatch(method)):
             raise InputError(f"There is no method {quoted(method)}. There are: {', '.join(ALL)}, and all.")
-        steering: ChatBody = {
+        steering: ChatFields = {
             "rule": parts["rule"],
             "alpha": self.alpha,
             "placement": "tail" if parts["tail"] else "head",

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from counterpoint.errors import quoted
@@ -39,18 +39,19 @@ def delimited_rows(text: str, wanted: Collection[str]) -> Iterator[tuple[str, di
 
 
 def _find_header(text: str, wanted: Collection[str]) -> _Header:
-    """Above it there may be titles, of one cell each. A file of one column can have none, as it would be a row."""
+    """Above it there may be titles, of one cell each."""
     by_delimiter = [list(_filled_rows(text, delimiter)) for delimiter in _DELIMITERS]
     firsts = [rows[0] for rows in by_delimiter if rows]
     if not firsts:
         return _Header(_TAB, 0, [])
     wide = [row for rows in by_delimiter for row in islice(filter(_is_wide, rows), 1)]
     wide.sort(key=lambda row: (row.line, -len(row.names)))
-    header = next((row for row in wide if _names_any(row.names, wanted)), None)
-    lone = next((row for row in firsts if not _is_wide(row) and _names_any(row.names, wanted)), None)
+    header = next((row for row in wide if _names_any(row.names, wanted) and not _is_data(row, wide)), None)
+    lone = next((row for row in firsts if _is_lone_header(row, wanted)), None)
     if lone and header:
         raise ValueError(f"both line {lone.line} and line {header.line} look like the header. Remove the other.")
-    header = header or lone
+    titled = (row for row in _below_a_title(by_delimiter[0]) if _is_lone_header(row, wanted))
+    header = header or lone or next(titled, None)
     if header is None:
         names = ", ".join(filter(None, (wide or firsts)[0].names))[:300]
         raise ValueError(
@@ -65,6 +66,21 @@ def _filled_rows(text: str, delimiter: str) -> Iterator[_Header]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter)
     rows = (_Header(delimiter, reader.line_num, _as_names(cells)) for cells in reader if "".join(cells).strip())
     return islice(rows, _MOST_TITLES + 1)
+
+
+def _is_data(row: _Header, wide: list[_Header]) -> bool:
+    """Whether it is a row under an earlier header, and only seems one because a cell holds another delimiter."""
+    return any(above.line < row.line and above.delimiter in "".join(row.names) for above in wide)
+
+
+def _below_a_title(rows: list[_Header]) -> list[_Header]:
+    """In a file of one column, a title looks like a row. It is the first line, or all before the first empty one."""
+    after_gaps = (row for above, row in pairwise(rows) if row.line > above.line + 1)
+    return [*rows[1:2], *islice(after_gaps, 1)]
+
+
+def _is_lone_header(row: _Header, wanted: Collection[str]) -> bool:
+    return not _is_wide(row) and _names_any(row.names, wanted)
 
 
 def _records(text: str, delimiter: str) -> list[tuple[int, list[str]]]:

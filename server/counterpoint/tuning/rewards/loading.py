@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from counterpoint.errors import EngineError, InputError, first_line, quoted
-from counterpoint.tuning.chat_models.base import ChatBody, ChatModel
+from counterpoint.tuning.chat_models.base import ChatFields, ChatModel
 from counterpoint.tuning.chat_models.local import LocalModel
 from counterpoint.tuning.examples import Conversation
 from counterpoint.tuning.instructions import judging
@@ -54,7 +54,7 @@ class Judge:
         self._model, self._rubric = model, rubric
 
     def __call__(self, queries: Sequence[Conversation], replies: Sequence[str]) -> list[float]:
-        options: ChatBody = {"temperature": 0, "max_tokens": 16}
+        options: ChatFields = {"temperature": 0, "max_tokens": 16}
         if isinstance(self._model, LocalModel):  # a small model needs holding to a number
             options["response_format"] = {"type": "json_schema", "json_schema": {"schema": {"enum": list(range(11))}}}
         bodies = [{"messages": judging(self._rubric, *each), **options} for each in zip(queries, replies, strict=True)]
