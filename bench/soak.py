@@ -89,7 +89,7 @@ async def _flood(server, count, expected, tally, chance, kill):
             content = refused_body(chance)
         abandoning = 0.2 <= fate < 0.4
         if abandoning:
-            content = json.dumps(body | {"max_tokens": 100, "ignore_eos": True, "stream": chance.random() < 0.5})
+            content = json.dumps(body | {"max_tokens": None, "ignore_eos": True, "stream": chance.random() < 0.5})
         for _ in range(2000):
             sent_at = time.monotonic()
             try:

@@ -136,3 +136,14 @@ def test_through_the_front_end(llm, name):
     for messages in CONVERSATIONS.values():
         steered, _ = contexts(frontend, messages, preference={"humor": 1})
         assert all(part in steered for part in [expert, *re.findall(r"PartOf\w+", json.dumps(messages))])
+
+
+def test_rendering_stops_once_a_request_has_had_its_time(llm, monkeypatch):
+    renderings, render_once = [], ChatTemplate.render
+    monkeypatch.setattr(
+        ChatTemplate, "render", lambda *args, **options: renderings.append(1) or render_once(*args, **options)
+    )
+    monkeypatch.setattr("time.thread_time", lambda: 3.0 * len(renderings))
+    with pytest.raises(RequestError, match="more than 5 seconds over these 4 messages"):
+        contexts(llm.frontend, CONVERSATIONS["names"], preference={"humor": 1})
+    assert len(renderings) == 2

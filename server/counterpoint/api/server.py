@@ -26,6 +26,7 @@ from counterpoint.system.logs import configure_logging
 
 def serve(settings: ServerSettings) -> None:
     configure_logging()
+    sys.setswitchinterval(0.001)  # streams wait this long for the GIL whenever a thread is rendering a template
     with contextlib.suppress(ValueError):  # the usual soft limit of 1,024 files is below the queue's length
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with _listen(settings) as listener:

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-_LARGE_BODY_BYTES = 32 * 1024
+_LARGE_BODY_BYTES, _LARGE_BODY_OBJECTS = 32 * 1024, 64
 
 
 class Service:
@@ -56,7 +56,8 @@ class Service:
 
     async def in_thread(self, work: Callable[[bytes], Result], body: bytes) -> Result:
         """Large bodies have threads of their own, so that ordinary requests never wait behind them."""
-        threads = self._large_bodies if len(body) > _LARGE_BODY_BYTES else None
+        is_large = len(body) > _LARGE_BODY_BYTES or body.count(b"{") > _LARGE_BODY_OBJECTS
+        threads = self._large_bodies if is_large else None
         return await asyncio.get_running_loop().run_in_executor(threads, work, body)
 
     def require_ready(self) -> Frontend:

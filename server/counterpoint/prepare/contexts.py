@@ -1,10 +1,11 @@
 """A request's input and an objective prompt become one context's tokens."""
 
+import time
 from collections.abc import Callable
 from functools import lru_cache
 
 from counterpoint.errors import RequestError
-from counterpoint.prepare.fitting import TemplateInput, fit
+from counterpoint.prepare.fitting import MAX_RENDER_SECONDS, TemplateInput, fit
 from counterpoint.prepare.turns import turns_of
 from counterpoint.protocol.job import ThoughtSyntax
 from counterpoint.protocol.model_info import TokenizerSpec
@@ -39,8 +40,10 @@ class ContextBuilder:
         if request.prompt is not None:
             return request.prompt
         described = [{"type": "function", "function": tool.model_dump(exclude={"strict"})} for tool in tools]
-        parts = self.encoder.escape([turns_of(request.messages), described, request.chat_template_kwargs])
-        conversation = TemplateInput(*parts)
+        turns, shown, variables = self.encoder.escape(
+            [turns_of(request.messages), described, request.chat_template_kwargs]
+        )
+        conversation = TemplateInput(turns, shown, variables, deadline=time.thread_time() + MAX_RENDER_SECONDS)
         if request.prefill is not None:
             return conversation._replace(ending="continued turn")
         return conversation._replace(ending="closed turn") if request.add_generation_prompt is False else conversation

@@ -4,8 +4,10 @@ Templates refuse or silently drop what they have no place for, and which parts d
 each part gets a marker, and forms are tried until one renders with all the markers in it.
 """
 
+import math
 import re
 import secrets
+import time
 from typing import Any, Literal, NamedTuple
 
 from counterpoint.errors import RequestError
@@ -13,6 +15,7 @@ from counterpoint.prepare.turns import Form, forms_for, paragraphs, rewrite
 from counterpoint.protocol.request import Placement
 from counterpoint.text.template import ChatTemplate, Turn, turn
 
+MAX_RENDER_SECONDS = 5  # for one request: some templates take time in the square of the number of turns
 _NONCE = "m" + secrets.token_hex(6)
 _MARKER = re.compile(f"{_NONCE}[0-9]+x")
 _CUT = f"{_NONCE}cut"
@@ -23,6 +26,12 @@ class TemplateInput(NamedTuple):
     tools: list[dict[str, Any]] | None = None
     variables: dict[str, Any] | None = None
     ending: Literal["new turn", "continued turn", "closed turn"] = "new turn"
+    deadline: float = math.inf  # by time.thread_time
+
+    def check_deadline(self) -> None:
+        if time.thread_time() > self.deadline:
+            cause = f"takes more than {MAX_RENDER_SECONDS} seconds over these {len(self.turns)} messages"
+            raise RequestError(f"The model's chat template {cause}. Send fewer, or weigh fewer objectives.", "messages")
 
 
 class FittedConversation(NamedTuple):
@@ -34,7 +43,8 @@ class FittedConversation(NamedTuple):
     form: Form
 
     def render(self, objective_prompt: str = "") -> str:
-        turns, tools, variables, ending = self.conversation
+        self.conversation.check_deadline()
+        turns, tools, variables, ending, _ = self.conversation
         turns = rewrite(_with_prompt(turns, objective_prompt, self.placement), self.form)
         if ending != "continued turn":
             return self.template.render(turns, tools, variables, add_generation_prompt=ending == "new turn")
@@ -56,6 +66,7 @@ def fit(template: ChatTemplate, conversation: TemplateInput, placement: Placemen
         try:
             lost = markers.first_lost(FittedConversation(template, marked, placement, form).render(prompt))
         except RequestError as error:
+            conversation.check_deadline()
             refusal = refusal or error
             continue
         if not lost:
