@@ -16,7 +16,7 @@ import psutil
 from support.schemas import multiplied_out, optional_properties, slow_to_compile
 from support.servers import serving, wait_until
 
-RUNNING, QUEUE = 4, 8  # requests, at about four contexts each
+RUNNING, QUEUE = 6, 6  # requests; the cache runs out before the limit on contexts is reached
 KINDS = 48
 _NOTICED_WITHIN = 1  # seconds, from the kill
 SCHEMA = {
@@ -109,7 +109,7 @@ async def _flood(server, count, expected, tally, chance, kill):
                 tally["429s"] += 1
             else:
                 break
-            await asyncio.sleep(0.3)
+            await asyncio.sleep(0.5 + chance.random())
         assert response.status_code == (400 if fate < 0.2 else 200), response.text
         assert fate < 0.4 or texts_in(response) == expected[kind], "a reply differs from the one given alone"
         return "refused" if fate < 0.2 else "finished before leaving" if abandoning else "answered"
@@ -130,7 +130,7 @@ async def _flood(server, count, expected, tally, chance, kill):
 def soak(model, requests, is_long, cache_gib):
     """Raises if anything is amiss. The cache is small, so that requests are preempted too."""
     tally, chance, memory = Counter(), random.Random(0), []
-    limits = ["--max-contexts", 4 * RUNNING, "--max-queue", QUEUE, "--kv-cache-gib", cache_gib, "--device", "cpu"]
+    limits = ["--max-contexts", 8 * RUNNING, "--max-queue", QUEUE, "--kv-cache-gib", cache_gib, "--device", "cpu"]
     with serving(model, *limits) as server:
         expected = [texts_in(server.http.post(path, json=body)) for path, body in map(valid_request, range(KINDS))]
         for fifth in range(5):  # the kill comes first, so that memory is compared within one engine's life

@@ -60,8 +60,7 @@ class Engine:
 
     def reset(self) -> None:
         """Forget all jobs and cached pages: after an interruption, nothing about them can be trusted."""
-        pool = self.scheduler.pool
-        self.scheduler = Scheduler(type(pool)(pool.page_count), self.scheduler.budget)
+        self.scheduler = self.scheduler.emptied()
         self._groups, self._generations, self._in_flight, self._events = {}, {}, None, []
 
     def run(self, jobs: Iterable[Job]) -> Iterator[Delta]:

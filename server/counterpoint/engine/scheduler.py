@@ -44,6 +44,12 @@ class Scheduler:
     def running_contexts(self) -> int:
         return sum(len(group.contexts) for group in self.running)
 
+    def emptied(self) -> "Scheduler":
+        """One with the same limits, and no jobs or cached pages."""
+        fresh = Scheduler(type(self.pool)(self.pool.page_count), self.budget)
+        fresh._released = [*self._released, *self._resident]
+        return fresh
+
     def add(self, group: Group) -> None:
         self.waiting.append(group)
         self._may_admit = True

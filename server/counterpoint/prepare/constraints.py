@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 from counterpoint.errors import RequestError, quoted
 from counterpoint.prepare.schemas import refuse_hard_shapes
 from counterpoint.protocol.job import CallSyntax
-from counterpoint.protocol.request import Function, Request, ResponseFormat
+from counterpoint.protocol.request import Request
+from counterpoint.protocol.tools import Function, ResponseFormat
 from counterpoint.text.tools import CallFormat
 
 MAX_SCHEMA_BYTES = 64 * 1024

@@ -9,7 +9,8 @@ from counterpoint.prepare.fitting import MAX_RENDER_SECONDS, TemplateInput, fit
 from counterpoint.prepare.turns import turns_of
 from counterpoint.protocol.job import ThoughtSyntax
 from counterpoint.protocol.model_info import TokenizerSpec
-from counterpoint.protocol.request import Function, Placement, Request, require_text
+from counterpoint.protocol.request import Placement, Request, require_text
+from counterpoint.protocol.tools import Function
 from counterpoint.text.encoder import Encoder
 from counterpoint.text.template import ChatTemplate, common_length, turn
 from counterpoint.text.thoughts import learn_markers

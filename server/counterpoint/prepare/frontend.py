@@ -15,7 +15,8 @@ from counterpoint.prepare.policy import Policy
 from counterpoint.protocol.job import MAX_CONTEXTS, Contrast, Job, Prompt, SamplingParams
 from counterpoint.protocol.model_info import ModelInfo
 from counterpoint.protocol.paging import hash_pages
-from counterpoint.protocol.request import Function, Request, Steering
+from counterpoint.protocol.request import Request, Steering
+from counterpoint.protocol.tools import Function
 from counterpoint.text.template import turn
 
 _STEERED_DEFAULTS = SamplingParams(temperature=1.0, top_p=0.95)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-from counterpoint.protocol.request import Message
+from counterpoint.protocol.messages import Message
 from counterpoint.text.template import Turn, turn
 
 

@@ -9,7 +9,8 @@ from counterpoint.api.errors import ApiError
 from counterpoint.api.openai.unsupported import check_unknown_field
 from counterpoint.errors import RequestError, quoted
 from counterpoint.objectives.registry import Catalog
-from counterpoint.protocol.request import MAX_FIELDS, OpenModel, Options, Request
+from counterpoint.protocol.request import Options, Request
+from counterpoint.protocol.validation import MAX_FIELDS, OpenModel
 
 
 class StreamOptions(OpenModel):

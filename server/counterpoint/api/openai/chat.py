@@ -9,8 +9,10 @@ from counterpoint.api.openai.choices import ChoicesPresenter
 from counterpoint.api.openai.presenter import Json, token_logprobs
 from counterpoint.errors import RequestError
 from counterpoint.protocol.events import Delta
+from counterpoint.protocol.messages import Messages
 from counterpoint.protocol.reply import Completion
-from counterpoint.protocol.request import Messages, TemplateOptions, ToolOptions
+from counterpoint.protocol.request import TemplateOptions
+from counterpoint.protocol.tools import ToolOptions
 
 
 class ChatBody(GenerationBody, ToolOptions, TemplateOptions):

@@ -11,7 +11,7 @@ from counterpoint.api.openai.choices import ChoicesPresenter
 from counterpoint.api.openai.presenter import Json
 from counterpoint.protocol.events import Delta
 from counterpoint.protocol.reply import Completion
-from counterpoint.protocol.request import ResponseFormat
+from counterpoint.protocol.tools import ResponseFormat
 
 
 class CompletionBody(GenerationBody):

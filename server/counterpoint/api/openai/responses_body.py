@@ -6,7 +6,9 @@ from pydantic import Field, TypeAdapter, field_validator
 
 from counterpoint.api.openai.body import GenerationBody
 from counterpoint.errors import RequestError, quoted
-from counterpoint.protocol.request import MAX_MESSAGES, MAX_TOOLS, Messages, TemplateOptions, ToolOptions
+from counterpoint.protocol.messages import MAX_MESSAGES, Messages
+from counterpoint.protocol.request import TemplateOptions
+from counterpoint.protocol.tools import MAX_TOOLS, ToolOptions
 
 _MESSAGES: TypeAdapter[Messages] = TypeAdapter(Messages)
 

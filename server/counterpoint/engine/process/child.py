@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any
 
-from counterpoint.engine.process.messages import Cancel, Load, Report
+from counterpoint.engine.process.reports import Cancel, Load, Report
 from counterpoint.errors import StartupError
 from counterpoint.system.child_process import connect_to_parent
 from counterpoint.system.logs import configure_logging

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from counterpoint.engine.process.messages import Cancel, Load, Report
+from counterpoint.engine.process.reports import Cancel, Load, Report
 from counterpoint.errors import StartupError
 from counterpoint.protocol.events import Event, Failure
 from counterpoint.protocol.job import Job

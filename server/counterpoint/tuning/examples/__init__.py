@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from counterpoint.errors import InputError, RequestError
-from counterpoint.protocol.request import Messages
+from counterpoint.protocol.messages import Messages
 from counterpoint.tuning.examples.tables import Row, read_rows
 
 Conversation = list[dict[str, Any]]
