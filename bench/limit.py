@@ -27,7 +27,9 @@ class Products:
         self.shapes = [*layer * config.num_hidden_layers, (config.vocab_size, hidden)]
         weights = {shape: torch.randn(shape).to(self.dtype) for shape in set(self.shapes)}
         self.ours = [PackedProduct(weights[shape], None) for shape in self.shapes]
-        self.onednn = [torch.ops.mkldnn._reorder_linear_weight(weights[shape], 32) for shape in self.shapes]
+        has_onednn = self.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        reorder = torch.ops.mkldnn._reorder_linear_weight
+        self.onednn = [reorder(weights[shape], 32) for shape in self.shapes] if has_onednn else []
 
     def seconds(self, kernel, rows, count=None):
         """For one pass of `rows` rows through the first `count` matrices."""
@@ -36,18 +38,18 @@ class Products:
         times = []
         for _ in range(4 if count else 12):
             began = time.perf_counter()
-            for (_, width), ours, onednn in zip(self.shapes[:count], self.ours, self.onednn, strict=False):
+            for index, (_, width) in enumerate(self.shapes[:count]):
                 if kernel == "ours":
-                    ours.multiply(inputs[width])
+                    self.ours[index].multiply(inputs[width])
                 else:
-                    torch.ops.mkldnn._linear_pointwise(tensors[width], onednn, None, "none", [], "")
+                    torch.ops.mkldnn._linear_pointwise(tensors[width], self.onednn[index], None, "none", [], "")
             times.append(time.perf_counter() - began)
         return statistics.median(times[1:])
 
     def limits(self, clients, rows, prompt_tokens, tokens):
         """Per kernel: tokens/s and seconds a step. Prompt tokens skip the output layer."""
         result = {}
-        for kernel in ("ours", "oneDNN"):
+        for kernel in ("ours", "oneDNN") if self.onednn else ("ours",):
             step, prefill = self.seconds(kernel, rows), self.seconds(kernel, _PREFILL_ROWS, -1) / _PREFILL_ROWS
             result[kernel] = clients * tokens / (tokens * step + rows * prompt_tokens * prefill), step
         return result
