@@ -11,7 +11,7 @@ from typing import NamedTuple
 from llguidance import LLTokenizer
 
 from counterpoint.system.child_process import connect_to_parent
-from counterpoint.text.grammar import compile_grammar, make_trie
+from counterpoint.text.grammar import TRIAL_STACK_BYTES, compile_grammar, compiler_thread, make_trie
 
 TOO_SLOW = "too slow"
 _WALK_STEPS = 16
@@ -38,7 +38,7 @@ def serve_trials(parent: Connection) -> None:
 def _run_and_exit(trial: GrammarTrial, trie: LLTokenizer, parent: Connection) -> None:
     try:
         signal.setitimer(signal.ITIMER_PROF, trial.seconds)
-        problem = _find_problem(trial, trie)
+        problem = compiler_thread(TRIAL_STACK_BYTES).submit(_find_problem, trial, trie).result()
         signal.setitimer(signal.ITIMER_PROF, 0)
         parent.send(problem)
         os._exit(0)
@@ -63,6 +63,8 @@ def _find_problem(trial: GrammarTrial, trie: LLTokenizer) -> str:
 
 def _reason_in(error: str) -> str:
     """llguidance's message without its listing of our grammar, which the client never wrote."""
+    if error.startswith("NoExtension"):
+        return "it leads to a point from which no JSON can satisfy it"
     reason = re.split(r"\n +\d+ \| ", error)[0]
     return re.sub(r"^at \d+\(\d+\): ", "", " ".join(reason.split()))[:_LONGEST_REASON]
 

@@ -1,6 +1,7 @@
 """Follows a reply through its grammar, and says which tokens may come next."""
 
-from concurrent.futures import Future
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from tokenizers import Tokenizer
@@ -8,6 +9,7 @@ from tokenizers import Tokenizer
 from counterpoint.errors import RequestError
 from counterpoint.protocol.model_info import TokenizerSpec
 
+TRIAL_STACK_BYTES = 8 * 2**20
 # Wider than by default, so that a schema within our limits does not fail in the middle of a reply.
 _LIMITS = LLParserLimits(max_items_in_row=20_000, step_max_items=500_000, verbose_errors=False)
 
@@ -20,6 +22,14 @@ def make_trie(spec: TokenizerSpec) -> LLTokenizer:
 def compile_grammar(trie: LLTokenizer, grammar: str) -> LLMatcher:
     """It releases the GIL. A grammar that does not compile gives a matcher in its error state."""
     return LLMatcher(trie, grammar, log_level=0, limits=_LIMITS)
+
+
+def compiler_thread(stack_bytes: int) -> ThreadPoolExecutor:
+    """Compiling recurses through a schema's references, and overflowing the stack ends the process."""
+    executor, previous = ThreadPoolExecutor(1), threading.stack_size(stack_bytes)
+    executor.submit(lambda: None)  # starts the thread
+    threading.stack_size(previous)
+    return executor
 
 
 class GrammarState:

@@ -8,7 +8,7 @@ from llguidance import LLMatcher, LLTokenizer
 from tokenizers import Tokenizer
 
 from counterpoint.protocol.model_info import TokenizerSpec
-from counterpoint.text.grammar import GrammarState, compile_grammar, make_trie
+from counterpoint.text.grammar import TRIAL_STACK_BYTES, GrammarState, compile_grammar, compiler_thread, make_trie
 
 
 class ModelVocabulary:
@@ -20,7 +20,6 @@ class ModelVocabulary:
         self.added = self.tokenizer.get_added_tokens_decoder()
         special_ids = {token_id for token_id, token in self.added.items() if token.special}
         self.control_ids: Collection[int] = special_ids | set(spec.eos_ids)
-        self._compiler = ThreadPoolExecutor(1)  # so that no step waits long for a grammar
         self._compiled = lru_cache(16)(self._compile)
 
     @cached_property
@@ -30,6 +29,11 @@ class ModelVocabulary:
     @cached_property
     def trie(self) -> LLTokenizer:
         return make_trie(self.spec)
+
+    @cached_property
+    def _compiler(self) -> ThreadPoolExecutor:
+        """So that no step waits long for a grammar. Whatever passed its trial has stack to spare here."""
+        return compiler_thread(2 * TRIAL_STACK_BYTES)
 
     def spell(self, token_id: int) -> bytes:
         return self.trie.decode_bytes([token_id])
