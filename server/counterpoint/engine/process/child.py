@@ -55,7 +55,7 @@ def _receive_until_hangup(parent: Connection, inbox: SimpleQueue[Any]) -> None:
 
 if __name__ == "__main__":
     # OpenMP's threads spin for milliseconds by default. When other work puts two of them on one core, each of a
-    # step's hundreds of kernels pays that in full. This is just enough to bridge the Python between two kernels.
+    # step's hundreds of kernels pays that in full. This is about enough to bridge the Python between two kernels.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     configure_logging()
