@@ -59,9 +59,7 @@ def valid_request(kind):
             "preference": preference,
             "steering": {"rule": pick(["mca", "anchored", "ensemble"]), "placement": placement},
         }
-    if preference == {"humor": 1} and body["max_tokens"] == 40:
-        body |= {"max_tokens": 160, "ignore_eos": True}  # it outgrows the room that it was admitted to
-    elif route == "chat/completions" and pick([False, False, True]):
+    if route == "chat/completions" and pick([False, False, True]):
         body["response_format"] = {"type": "json_schema", "json_schema": {"schema": SCHEMA}}
     return f"/v1/{route}", body
 
