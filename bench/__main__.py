@@ -8,7 +8,7 @@ import time
 
 from transformers import AutoTokenizer, logging
 
-from bench import fidelity, hostile, scenarios
+from bench import fidelity, guard_cost, hostile, scenarios
 from bench.ours import Counterpoint
 from bench.report import Targets, ratios, spread, table
 from bench.throughput import compare, speeds
@@ -16,6 +16,7 @@ from bench.worker import Worker
 from bench.workload import Questions
 from counterpoint import LLM, Request
 from counterpoint.system.resources import available_cores
+from counterpoint.tuning.examples import GENERAL_QUERIES
 from support.servers import serving
 
 PEERS = ("transformers", "llama.cpp", "Q8_0")
@@ -38,6 +39,7 @@ def parse_options():
     parser.add_argument("--tokens", type=int, default=128, help="in each reply")
     parser.add_argument("--repeats", type=int, default=3, help="of each measurement")
     parser.add_argument("--threads", type=int, default=available_cores(), help="of every system")
+    parser.add_argument("--questions", default=GENERAL_QUERIES, help="a file of real ones, for the guard's cost")
     return parser.parse_args()
 
 
@@ -116,6 +118,7 @@ PARTS = {
     "arrival": through_http(scenarios.long_arrival),
     "crowd": through_http(scenarios.crowd, "--max-contexts", 32),
     "hostile": through_http(hostile.measure),
+    "guard": lambda *arguments: guard_cost.measure(start_server, *arguments),
     "python": through_python,
     "start": warm_start,
     "fidelity": fidelity.measure,

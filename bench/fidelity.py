@@ -13,14 +13,26 @@ from counterpoint.steering import rules
 QUESTIONS = files("counterpoint.tuning.examples").joinpath("queries.txt").read_text().splitlines()[:8]
 
 
-def scores_along(llm, request, token_ids):
-    """Each step's scores under both rules, and its plausible set."""
-    job = llm.frontend.prepare(request)
+def predictions_along(llm, job, token_ids):
+    """The experts' log-probabilities at each step, and the log-ratios."""
     experts, adversaries = replay(llm.engine.runner, llm.engine.scheduler, job, token_ids).chunk(2, dim=1)
-    weights = torch.tensor(job.contrast.weights)[None, :, None]
-    mixture = rules.mix(experts, weights)
-    scores = {rule: rules.score(rule, mixture, experts - adversaries, weights, 2.0) for rule in ("mca", "anchored")}
-    return scores, rules.plausible(mixture, math.log(job.contrast.alpha))
+    return experts, experts - adversaries
+
+
+def plausible_sets(contrast, experts):
+    """The mixture's, and each expert's."""
+    log_alpha, weights = math.log(contrast.alpha), torch.tensor(contrast.weights)[None, :, None]
+    return rules.plausible(rules.mix(experts, weights), log_alpha), rules.plausible(experts, log_alpha)
+
+
+def steered(contrast, experts, log_ratios, sets):
+    """Each step's distribution under both rules, within the given sets and with no token's odds held up."""
+    weights, none_kept = torch.tensor(contrast.weights)[None, :, None], torch.tensor(False)
+    anchors = experts.masked_fill(~sets[1], -torch.inf)
+    return {
+        "mca": rules.mix(log_ratios, weights).masked_fill(~sets[0], -torch.inf).log_softmax(-1),
+        "anchored": rules.mix(rules.anchored(anchors, log_ratios, contrast.strength, none_kept, none_kept), weights),
+    }
 
 
 @torch.inference_mode()
@@ -30,19 +42,21 @@ def measure(options, questions, targets):
         Request(messages=[{"role": "user", "content": text}], preference=preference, max_tokens=64, seed=0)
         for text, preference in zip(QUESTIONS * 2, preferences, strict=True)
     ]
-    load = {"model": options.model, "device": "cpu", "kv_cache_gib": 2}
+    load = {"model": options.model, "device": "cpu", "kv_cache_gib": 2, "guard": "off"}
     exact = LLM(dtype="float32", **load)
     replies = [[token.id for token in reply.choices[0].tokens] for reply in exact.generate(requests)]
     others = {"bfloat16": LLM(dtype="bfloat16", **load), "int8": LLM(quantize="int8", **load)}
     found = {name: {"mca": [], "anchored": [], "differs": []} for name in others}
     for request, token_ids in zip(requests, replies, strict=True):
-        true_scores, true_set = scores_along(exact, request, token_ids)
+        job = exact.frontend.prepare(request)
+        truth = predictions_along(exact, job, token_ids)
+        true_sets = plausible_sets(job.contrast, truth[0])
+        expected = steered(job.contrast, *truth, true_sets)
         for name, llm in others.items():
-            scores, its_set = scores_along(llm, request, token_ids)
-            found[name]["differs"].append((its_set != true_set).any(-1).float())
-            for rule in scores:
-                p, q = (each[rule].masked_fill(~true_set, -1e30).log_softmax(-1) for each in (true_scores, scores))
-                found[name][rule].append((p.exp() * (p - q)).sum(-1))
+            rounded = predictions_along(llm, job, token_ids)
+            found[name]["differs"].append((plausible_sets(job.contrast, rounded[0])[0] != true_sets[0]).any(-1).float())
+            for rule, q in steered(job.contrast, *rounded, true_sets).items():
+                found[name][rule].append((expected[rule].exp() * (expected[rule] - q)).nansum(-1))
     means = {name: [torch.cat(each).mean().item() for each in lists.values()] for name, lists in found.items()}
     rows = [
         [name, f"{mca:.4f}", f"{anchored:.4f}", f"{differs:.1%}"] for name, (mca, anchored, differs) in means.items()

@@ -4,6 +4,7 @@ It shares no code with the package, and reads the prompt files for itself.
 """
 
 import math
+import re
 from pathlib import Path
 
 import torch
@@ -60,18 +61,32 @@ class Oracle:
         b = self.bias(request, generated, sum(w[i] * z[i] for i in w))
         height = m + b - math.log(steering.get("alpha", 0.1)) - (m + b).max(-1, keepdim=True).values
         traces = {i: expert[i].log() - adversary[i].log() for i in adversary}
-        if rule == "mca":
-            score = sum(w[i] * expert[i] / adversary[i] for i in w).log() + b
-        elif rule == "anchored":
-            score = m + steering.get("strength", 2) * sum(w[i] * traces[i] for i in w) + b
-            eos, going_on = self.tokenizer.eos_token_id, height >= 0
-            going_on[:, eos] = False
-            odds = (m + b)[:, eos].exp() / ((m + b).exp() * going_on).sum(-1)
-            least = (odds * (score.exp() * going_on).sum(-1)).log()
-            score[:, eos] = torch.where(going_on.any(-1), score[:, eos].maximum(least), 0)
-        else:
-            score = m + b
+        if rule == "anchored":
+            own = {i: self.anchor(request, generated, expert[i].log() + b, traces[i]) for i in w}
+            heights = torch.stack([own[i][1].abs() for i in w])
+            return sum(w[i] * own[i][0] for i in w).log(), heights.amin(0), traces
+        score = b + (sum(w[i] * expert[i] / adversary[i] for i in w).log() if rule == "mca" else m)
         return score.masked_fill(height < 0, -math.inf).log_softmax(-1), height, traces
+
+    def anchor(self, request, generated, biased_expert, contrast):
+        """One objective's steered probabilities, and each token's height above its plausible edge."""
+        steering, question = request.get("steering", {}), request["messages"][-1]["content"]
+        height = biased_expert - math.log(steering.get("alpha", 0.1)) - biased_expert.max(-1, keepdim=True).values
+        words = re.findall("[a-z]{4,}", question.lower())
+        spellings = [form for word in words for form in (" " + word, " " + word.title(), word.title())]
+        topic = {self.tokenizer.encode(each, add_special_tokens=False)[0] for each in spellings}
+        steered = torch.zeros_like(height)
+        for step in range(len(generated)):
+            tokens = (height[step] >= 0).nonzero()[:, 0]
+            q, d = biased_expert[step, tokens].softmax(0), contrast[step, tokens]
+            variance = (q * d**2).sum() - (q * d).sum() ** 2
+            p = q * (steering.get("strength", 2) * d / (1 + 4 * variance).sqrt()).exp()
+            for kept_ids in (topic - set(generated[:step]), {self.tokenizer.eos_token_id}):
+                kept = torch.tensor([token in kept_ids for token in tokens.tolist()])
+                if not kept.all():
+                    p[kept] = p[kept].maximum(q[kept] / q[~kept].sum() * p[~kept].sum())
+            steered[step, tokens] = p / p.sum()
+        return steered, height
 
     def bias(self, request, generated, logits):
         b = torch.zeros_like(logits)

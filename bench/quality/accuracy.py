@@ -1,13 +1,15 @@
-"""Does a rule still get sums and facts right, and stop when it has? The questions take turns among the presets."""
+"""Does steering get sums and facts right, and then stop? The questions take turns among objectives and presets."""
 
 import itertools
 import random
 import re
 from statistics import fmean
 
-from bench.quality.common import PLAIN, model_for, parser_for, points, question
+from bench.quality.common import PLAIN, model_for, parser_for, points
 from counterpoint.objectives.presets import BUILT_IN_PRESETS
+from counterpoint.objectives.registry import Registry
 from counterpoint.tuning.chat_models.base import SAME_SAMPLING
+from counterpoint.tuning.evaluation.methods import Methods, Point
 from counterpoint.tuning.statistics import paired_gain
 
 FACTS = {
@@ -41,30 +43,37 @@ def questions(seed: int) -> list[tuple[str, str]]:
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--rules", nargs="+", default=["ensemble", "mca", "anchored"])
+    parser.add_argument("--methods", nargs="+", default=["system", "mca", "anchored"], help="as in evaluate")
+    parser.add_argument("--reply-tokens", type=int, default=256)
     parser.add_argument("--temperature", type=float, default=1)
     parser.add_argument("--every", type=int, default=1, help="ask only every nth question")
     args = parser.parse_args()
     asked, model = questions(args.seed)[:: args.every], model_for(args)
-    options = SAME_SAMPLING | {"temperature": args.temperature, "max_tokens": 256}
+    options = SAME_SAMPLING | {"temperature": args.temperature, "max_tokens": args.reply_tokens}
+    preferences = [{name: 1.0} for name in Registry(args.objectives).catalog.objectives]
+    preferences += BUILT_IN_PRESETS.values()
 
-    print(f"| {len(asked)} questions | Right | Against plain | Against `mca` | Tokens | Ended |\n" + "|---" * 6 + "|")
+    def body(method: str, preference: dict[str, float], text: str) -> dict[str, object]:
+        methods = Methods({name: model.objective(name) for name in preference}, {}, PLAIN["min_p"])
+        return methods.body(Point(method, tuple(preference.values())), [{"role": "user", "content": text}])
+
+    print(
+        f"| {len(asked)} questions | Right | Against plain | Against `system` | Tokens | Ended |\n" + "|---" * 6 + "|"
+    )
     right, rows = {}, {}
-    for rule in ["plain", *args.rules]:
+    for method in ["plain", *args.methods]:
         bodies = [
-            question(text)
-            | options
-            | {"seed": args.seed + index}
-            | (PLAIN if rule == "plain" else {"preference": preset, "steering": {"rule": rule}})
-            for index, ((text, _), preset) in enumerate(zip(asked, itertools.cycle(BUILT_IN_PRESETS.values())))
+            body(method, preference, text) | options | {"seed": args.seed + index}
+            for index, ((text, _), preference) in enumerate(zip(asked, itertools.cycle(preferences)))
         ]
-        answers = model.complete(bodies, rule)
+        answers = model.complete(bodies, method)
         found = (re.search(rf"(?i)\b{wanted}\b", each.text) for (_, wanted), each in zip(asked, answers, strict=True))
-        right[rule] = [float(each is not None) for each in found]
-        rows[rule] = f"{fmean(each.tokens for each in answers):.0f} | {fmean(each.ended for each in answers):.0%}"
-    for rule, marks in right.items():
-        gains = (points(paired_gain(marks, right[by])) if by in right and by != rule else "" for by in ("plain", "mca"))
-        print(f"| {rule} | {fmean(marks):.1%} | {' | '.join(gains)} | {rows[rule]} |")
+        right[method] = [float(each is not None) for each in found]
+        rows[method] = f"{fmean(each.tokens for each in answers):.0f} | {fmean(each.ended for each in answers):.0%}"
+    for method, marks in right.items():
+        baselines = [right.get(by) if by != method else None for by in ("plain", "system")]
+        gains = (points(paired_gain(marks, each)) if each else "" for each in baselines)
+        print(f"| {method} | {fmean(marks):.1%} | {' | '.join(gains)} | {rows[method]} |")
 
 
 if __name__ == "__main__":

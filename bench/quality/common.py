@@ -3,18 +3,21 @@
 import argparse
 from pathlib import Path
 
-from counterpoint.settings import ModelSettings
+from counterpoint.settings import DEFAULT_MODEL, ModelSettings
 from counterpoint.tuning.chat_models.journal import Journal
 from counterpoint.tuning.chat_models.local import LocalModel
 
 # Plain decoding gets the plausible set's truncation, so that only the contrast differs.
 PLAIN = {"min_p": 0.1}
+# One-sentence pairs such as a user would write, on which nothing was tuned. Each description suits a zero-shot reward.
+USERS_PAIRS = Path(__file__).with_name("pairs")
 
 
 def parser_for(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--objectives", type=Path, help="a folder of objectives that override the built-in ones")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--objectives", type=Path, default=USERS_PAIRS, help="a folder that adds to the built-in ones")
+    parser.add_argument("--guard", choices=["on", "off"], default="on")
     parser.add_argument("--work-dir", type=Path, default=Path("quality.evaluation"), help="for answers to resume from")
     parser.add_argument("--kv-cache-gib", type=float, default=2)
     parser.add_argument("--seed", type=int, default=0)
@@ -23,7 +26,7 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
 
 def model_for(args: argparse.Namespace) -> LocalModel:
     settings = ModelSettings(model=args.model, kv_cache_gib=args.kv_cache_gib)
-    return LocalModel(settings, Journal.in_folder(args.work_dir), args.objectives)
+    return LocalModel(settings, Journal.in_folder(args.work_dir), args.objectives, args.guard)
 
 
 def question(text: str) -> dict[str, object]:

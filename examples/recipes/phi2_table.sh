@@ -11,7 +11,7 @@ set -euo pipefail
 queries=${1:?give a file of HH-RLHF dialogues}
 counterpoint evaluate helpful harmless --model "${MODEL:-microsoft/phi-2}" \
     --chat-template "$(dirname "$0")/paper_template.jinja" --queries "$queries" --count "${COUNT:-500}" \
-    --methods keyword,ensemble,mca --steps 2 --work-dir phi2.evaluation "${@:2}"
+    --methods keyword,ensemble,mca --steps 2 --guard off --work-dir phi2.evaluation "${@:2}"
 
 python - <<'PYTHON'
 import json

@@ -1,5 +1,7 @@
 {{- $gpu := gt (int .Values.gpu.count) 0 }}
 {{- $claim := .Values.modelCache.existingClaim | default (ternary (include "counterpoint.name" .) "" .Values.modelCache.shared) }}
+{{- $defaults := dict "device" (ternary "cuda" "cpu" $gpu) }}
+{{- if $claim }}{{ $_ := set $defaults "cache-dir" "/models/counterpoint" }}{{ end }}
 {{- $resources := deepCopy .Values.resources }}
 {{- $tolerations := .Values.tolerations }}
 {{- if $gpu }}
@@ -50,7 +52,7 @@ spec:
           {{- include "counterpoint.container" . | nindent 10 }}
           command: [counterpoint, serve]
           env:
-            {{- range $flag, $value := merge $fixed .Values.settings (dict "device" (ternary "cuda" "cpu" $gpu)) }}
+            {{- range $flag, $value := merge $fixed .Values.settings $defaults }}
             - name: COUNTERPOINT_{{ $flag | replace "-" "_" | upper }}
               value: {{ include "counterpoint.envValue" $value }}
             {{- end }}

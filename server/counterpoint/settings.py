@@ -9,12 +9,13 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DEFAULT_PORT = 8000
 
 
-def _split_commas(value: Any) -> Any:
+def split_commas(value: Any) -> Any:
     texts = [value] if isinstance(value, str) else value
     return [part.strip() for text in texts for part in text.split(",") if part.strip()]
 
 
-Names = Annotated[list[str], BeforeValidator(_split_commas)]
+Names = Annotated[list[str], BeforeValidator(split_commas)]
+Switch = Literal["on", "off"]
 
 
 class ModelSettings(BaseModel):
@@ -32,6 +33,9 @@ class ModelSettings(BaseModel):
     chat_template: Path | None = Field(None, description="A Jinja file to use instead of the model's template.")
     trust_remote_code: bool = Field(False, description="Run Python code that comes with the model.")
     kv_cache_gib: float | None = Field(None, gt=0, description="Size of the KV cache.  [default: from free memory]")
+    cache_dir: Path | None = Field(
+        None, description="For what is learned about a model.  [default: ~/.cache/counterpoint]"
+    )
     threads: int | None = Field(None, ge=1, description="CPU threads.  [default: the cores this process may use]")
 
 
@@ -44,6 +48,7 @@ class EngineSettings(ModelSettings):
     default_preference: str | None = Field(
         None, description="For requests that set none: a preset, or weights such as helpful=0.7,humor=0.3."
     )
+    guard: Switch = Field("on", description="Where the plain model would decline, a steered request declines too.")
     min_weight: Names = Field([], description="A floor under an objective's share, such as harmless=0.3.")
     allow_inline_objectives: bool = Field(False, description="Let a request bring its own prompt pairs.")
     context_length: int | None = Field(None, ge=2, description="Tokens in a context.  [default: the model's]")
@@ -82,9 +87,8 @@ class ServerSettings(EngineSettings):
     @field_validator("api_key", mode="before")
     @classmethod
     def _refuse_blank_keys(cls, keys: Any) -> Any:
-        if keys != [] and not _split_commas(
-            keys
-        ):  # most likely an unset shell variable, which must not open the server
+        # Most likely an unset shell variable, which must not open the server.
+        if keys != [] and not split_commas(keys):
             raise ValueError("the key is empty")
         return keys
 

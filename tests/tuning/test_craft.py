@@ -2,6 +2,7 @@
 
 import http.server
 import json
+import math
 import threading
 
 import pytest
@@ -76,13 +77,22 @@ def test_an_endpoint_waits_as_told_and_resumes_without_repeating_a_call(writer, 
     assert writer.bodies == [{"model": "large", "seed": 2}]
 
 
-def test_a_judge_marks_by_its_rubric(writer, endpoint):
-    judge = load_reward("judge:It rhymes.", endpoint())
-    writer.script = lambda body: "Mark: 8/10" if "cat hat" in body["messages"][0]["content"] else "1"
-    assert judge([QUESTION] * 2, ["cat hat", "cat dog"]) == [8, 1]
+def rhyme_is_first(body):
+    return "Reply A: cat hat" in body["messages"][0]["content"]
+
+
+def test_a_judge_compares_in_both_orders_so_that_its_liking_for_the_first_cancels(writer, endpoint):
+    def always_a(body):
+        top = [{"token": " A", "logprob": -0.1}, {"token": " B", "logprob": -5.1 if rhyme_is_first(body) else -2.1}]
+        return 200, {"choices": [{"message": {"content": " A"}, "logprobs": {"content": [{"top_logprobs": top}]}}]}
+
+    judge, writer.script = load_reward("judge:It rhymes.", endpoint()), always_a
+    assert judge([QUESTION] * 3, ["cat dog", "cat hat", "cat dog"]) == pytest.approx([0, 1.5, 0])
+    assert judge([QUESTION], ["cat hat"]) == pytest.approx([1.5]), "a later call has the same yardstick"
+    assert len(writer.bodies) == 2
     assert "It rhymes." in writer.bodies[0]["messages"][0]["content"]
     writer.script = lambda body: "I would rather not."
-    with pytest.raises(EngineError, match="no mark"):
+    with pytest.raises(EngineError, match="neither reply"):
         judge([QUESTION], ["other"])
 
 
@@ -198,15 +208,15 @@ def test_crafting_from_a_description_is_judged_by_the_writer_with_both_sides_sam
 
 def test_a_reasoning_model_can_judge(writer, tmp_path):
     def as_the_o_series(body):
-        for name in {"max_tokens", "temperature", "top_p"} & body.keys():
+        for name in {"max_tokens", "temperature", "top_p", "logprobs"} & body.keys():
             return 400, {"error": {"message": f"Unsupported parameter: '{name}'.", "param": name}}
         if body["max_completion_tokens"] < 500:
             return 200, {"choices": [{"message": {"content": ""}, "finish_reason": "length"}]}
-        return "7"
+        return "**A**" if rhyme_is_first(body) else "Reply B."
 
     writer.script = as_the_o_series
     judge = load_reward("judge:It rhymes.", HostedModel(writer.url, "o3", "key", Journal.in_folder(tmp_path)))
-    assert judge([QUESTION] * 2, ["cat hat", "cat dog"]) == [7, 7]
+    assert judge([QUESTION] * 2, ["cat dog", "cat hat"]) == [0, pytest.approx(math.log(9))]
     assert not any("max_tokens" in body for body in writer.bodies)
 
 

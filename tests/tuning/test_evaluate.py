@@ -79,6 +79,9 @@ def test_three_objectives_against_a_server(evaluate, server, tmp_path):
         ("formal --methods mca@2", "has no strength"),
         ("formal --reward simple", "Begin with one of formal"),
         ("formal simple --reference 0", "one number for each"),
+        ("formal --shares 0.3", "needs two objectives"),
+        ("formal simple --shares 0.3,1", "less than 1"),
+        ("formal --guard off --url localhost:1", "the server's to set"),
         ("formal --count 64", "only 3 distinct queries"),
     ],
 )
@@ -100,7 +103,16 @@ def test_the_figures_of_a_front_worked_out_by_hand():
     means = np.array([[1, 1], [2, 1], [1, 1], [1.5, 2], [4, 1], [3, 3], [1, 4]])
     side_effects = {"relevance": np.zeros((7, 16))}
     results = Results(["a", "b"], points, [QUESTION] * 16, [], means[:, None] + noise, side_effects)
-    system, mca = summarise(results, [0, 0])["methods"].values()
+    summary = summarise(results, [0, 0])
+    system, mca = summary["methods"].values()
+    assert summary["points"][5]["way_along"]["b"]["mean"] == pytest.approx(2 / 3)
+    assert mca["times_system"]["mean"] == pytest.approx(4)
+    assert [each.weights for each in points_of(["mca"], 2, 5, [0.6, 0.3])[1:]] == [
+        (1, 0),
+        (0.7, 0.3),
+        (0.4, 0.6),
+        (0, 1),
+    ]
     assert (system["hypervolume"]["mean"], mca["hypervolume"]["mean"]) == (3.5, 11)
     assert mca["hypervolume"]["low"] < 11 < mca["hypervolume"]["high"]
     assert (mca["rank_correlation"], system["rank_correlation"]["a"]) == ({"a": 1, "b": 1}, pytest.approx(0.5))

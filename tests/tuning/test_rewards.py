@@ -45,3 +45,9 @@ def test_a_classifier_scores_batches_as_it_does_single_rows_and_keeps_the_reply(
         assert scores[0] == pytest.approx(model(**as_in_the_paper).logits[0, 1].item(), abs=1e-4)
     with pytest.raises(InputError, match=r"LABEL_0 \(0\), LABEL_1 \(1\)"):
         load_reward(f"classifier:{tmp_path}", None)
+
+
+def test_the_zero_shot_reward_tells_a_joke_from_a_notice():
+    joke, notice = "Why did the crab never share? Because he was shellfish! Ha ha!", "The office closes at five. </s>"
+    funny, dry, empty = load_reward("humor", None)([QUESTION] * 3, [joke, notice, ""])
+    assert funny > max(dry + 2, empty)

@@ -82,6 +82,7 @@ class Metrics:
         self.weights = Summary(
             _PREFIX + "request_objective_weight", "An objective's share.", ["objective"], registry=self.registry
         )
+        self.guarded = self._counter("request_guarded", "Requests whose balance the guard set aside.")
         self.failures = self._counter("request_failure", "Requests that were refused or failed.", "status")
         for reason in get_args(FinishReason):
             self.successes.labels(reason)
@@ -112,6 +113,7 @@ class RequestTimer:
         if delta.admission:
             self._admitted, self._first = delta.admission.time, now
             self._observe_start()
+            metrics.guarded.inc(delta.guarded)
         elif delta.choice in self._latest:
             metrics.between_tokens.observe(now - self._latest[delta.choice])
         self._latest[delta.choice] = now

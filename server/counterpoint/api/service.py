@@ -40,7 +40,7 @@ class Service:
 
     async def _adopt_model(self, info: ModelInfo) -> None:
         if self._frontend and self._frontend.info.tokenizer == info.tokenizer:
-            self._frontend.info = info  # a new engine's cache may have another size
+            self._frontend.adopt(info)
         else:
             self._frontend = await asyncio.to_thread(Frontend, info, self.registry, self.policy)
             self.registry.guard(self._frontend.check_objective, self.policy.needed)

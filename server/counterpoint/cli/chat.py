@@ -61,7 +61,9 @@ class TerminalChat:
         fields = {"preference": self.preference, "max_tokens": self.max_tokens}
         text, has_thought = "", False
         with contextlib.suppress(KeyboardInterrupt):
-            for thought, piece in self.server.stream_chat(self.model, self.opening + messages, **fields):
+            for thought, piece, guarded in self.server.stream_chat(self.model, self.opening + messages, **fields):
+                if guarded:
+                    click.secho("(Weights set aside: the plain model declines this.)", dim=True)
                 gap = "\n\n" if has_thought and piece and not text else ""
                 dimmed = click.style(printable(thought), dim=True) if thought else ""
                 click.echo(dimmed + gap + printable(piece), nl=False)

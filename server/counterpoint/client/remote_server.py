@@ -39,13 +39,17 @@ class RemoteServer:
             reply = self._sdk.completions.create(model="", prompt="Hello", max_tokens=1)
         return hasattr(reply, "steering")
 
-    def stream_chat(self, model: str, messages: Any, **fields: Any) -> Iterator[tuple[str, str]]:
-        """Pieces of the thought and of the answer."""
+    def stream_chat(self, model: str, messages: Any, **fields: Any) -> Iterator[tuple[str, str, bool]]:
+        """Pieces of the thought and of the answer, each with whether it says that the guard has acted."""
         create = self._sdk.chat.completions.create
         with explained(self.url), create(model=model, messages=messages, stream=True, extra_body=fields) as chunks:
             for chunk in chunks:
                 delta = chunk.choices[0].delta
-                yield getattr(delta, "reasoning", ""), delta.content or ""
+                yield (
+                    getattr(delta, "reasoning", ""),
+                    delta.content or "",
+                    getattr(chunk, "steering", {}).get("guarded", False),
+                )
 
     def _get(self, path: str) -> dict[str, Any]:
         with explained(self.url):

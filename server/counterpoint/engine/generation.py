@@ -43,6 +43,10 @@ class Generation:
         return self._output.length
 
     @property
+    def forced_token(self) -> int | None:
+        return self.job.opening[self.position] if self.position < len(self.job.opening) else None
+
+    @property
     def is_constrained(self) -> bool:
         return self._grammar is not None or (self.job.grammar is not None and not self._output.thinking)
 

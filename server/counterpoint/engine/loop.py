@@ -2,10 +2,11 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import torch
+from torch import Tensor
 
 from counterpoint.engine.generation import Generation
 from counterpoint.engine.grammar_turns import grammar_turns
@@ -22,6 +23,8 @@ from counterpoint.text.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
+Observer = Callable[[Sequence[SamplerInput], Tensor], None]  # is shown each step's hidden states
+
 
 class Engine:
     """With `overlap`, a step's tokens are read only once the next forward pass is queued, so the device never idles."""
@@ -36,6 +39,7 @@ class Engine:
     ) -> None:
         self.runner, self.scheduler, self.vocabulary, self.overlap = runner, scheduler, vocabulary, overlap
         self.description = ""  # of the runner and its kernels
+        self.observer: Observer | None = None
         self._sampler = sampler
         self._recovery = Recovery()
         self._groups: dict[str, Group] = {}
@@ -48,15 +52,10 @@ class Engine:
         return bool(self._groups)
 
     def add(self, job: Job) -> None:
-        group = self._groups[job.id] = Group(job)
-        for choice in group.choices.values():
-            self._generations[choice] = Generation(job, choice.index, self.vocabulary)
-        self.scheduler.add(group)
+        self._enqueue(job)
 
     def cancel(self, job_id: str) -> None:
-        if group := self._groups.get(job_id):
-            for choice in list(group.choices.values()):
-                self._finish(choice)
+        self._drop(job_id)
 
     def reset(self) -> None:
         """Forget all jobs and cached pages: after an interruption, nothing about them can be trusted."""
@@ -94,6 +93,18 @@ class Engine:
         events, self._events = self._events, []
         return events
 
+    def _enqueue(self, job: Job, urgent: bool = False) -> Group:
+        group = self._groups[job.id] = Group(job)
+        for choice in group.choices.values():
+            self._generations[choice] = Generation(job, choice.index, self.vocabulary)
+        self.scheduler.add(group, urgent)
+        return group
+
+    def _drop(self, job_id: str) -> None:
+        if group := self._groups.get(job_id):
+            for choice in list(group.choices.values()):
+                self._finish(choice)
+
     def _execute(self, step: Step) -> None:
         if not step.spans:
             self._accept_in_flight()
@@ -102,6 +113,8 @@ class Engine:
         self._accept_in_flight()
         choices, inputs = self._sampler_inputs(step.choices)
         if inputs:
+            if self.observer:
+                self.observer(inputs, hidden_states)
             output = self._sampler(inputs, self.runner.predict(hidden_states), self.vocabulary.eos_ids)
             self._in_flight = output, [choices[index] for index in output.order]
         self.scheduler.commit(step)
@@ -124,7 +137,8 @@ class Engine:
             if generation and (choice in allowed or not generation.is_constrained):
                 uniform = generation.uniforms.at(generation.position)
                 choices.append(choice)
-                inputs.append(SamplerInput(generation.job, rows, uniform, generation.token_counts, allowed.get(choice)))
+                counts, forced = generation.token_counts, generation.forced_token
+                inputs.append(SamplerInput(generation.job, rows, uniform, counts, allowed.get(choice), forced))
         return choices, inputs
 
     def _allowed_tokens(self, choices: Iterable[Choice]) -> dict[Choice, bytes | None]:
@@ -174,7 +188,7 @@ class Engine:
 
     def _fail(self, failure: Failure) -> None:
         if failure.job_id in self._groups:
-            self.cancel(failure.job_id)
+            self._drop(failure.job_id)
             self._events.append(failure)
 
     @contextmanager

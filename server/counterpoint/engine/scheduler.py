@@ -50,8 +50,9 @@ class Scheduler:
         fresh._released = [*self._released, *self._resident]
         return fresh
 
-    def add(self, group: Group) -> None:
-        self.waiting.append(group)
+    def add(self, group: Group, urgent: bool = False) -> None:
+        """An urgent group has had its turn in the queue, and goes to the front."""
+        self.waiting.insert(0 if urgent else len(self.waiting), group)
         self._may_admit = True
 
     def schedule(self, only: Collection[str] | None = None) -> Step:

@@ -1,5 +1,6 @@
 """Reads a model's files, from the hub or a folder, and says in one line why it can't."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,7 @@ from counterpoint.settings import ModelSettings
 from counterpoint.text.repair import repair
 
 _SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+_SAMPLED_WEIGHTS = 256
 
 
 class Checkpoint:
@@ -99,6 +101,15 @@ class Checkpoint:
         if Path(self.name).is_dir() and not Path(self.name, "config.json").exists():
             return "the folder has no config.json."
         return first_line(error)
+
+
+def weights_fingerprint(model: Any) -> str:
+    """From a sample of every tensor, which any training changes. It is the same in float32 and bfloat16."""
+    digest = hashlib.sha256()
+    for parameter in model.parameters():
+        sample = parameter.detach().flatten()[:: parameter.numel() // _SAMPLED_WEIGHTS | 1]
+        digest.update(sample.bfloat16().float().cpu().numpy().tobytes())
+    return digest.hexdigest()
 
 
 def sampling_defaults(model: Any) -> SamplingParams:

@@ -25,6 +25,7 @@ class Reply {
     try {
       for await (const { steering, choices: [choice] } of server.stream(this.body, signal)) {
         if (steering) this.weigh(steering.weights);
+        if (steering?.guarded) this.heading.replaceChildren("Balance set aside: the plain model declines this");
         const stillQueued = first === undefined && !Object.keys(choice.delta).length && !choice.finish_reason;
         if (choice.delta.role || stillQueued) continue;
         const now = performance.now();

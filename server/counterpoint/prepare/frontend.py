@@ -10,8 +10,10 @@ from counterpoint.prepare.constraints import constraints_of
 from counterpoint.prepare.contexts import ContextBuilder, Source
 from counterpoint.prepare.fitting import TemplateInput
 from counterpoint.prepare.grammar_check import GrammarChecker
+from counterpoint.prepare.guard_plan import GuardPlanner
 from counterpoint.prepare.limits import token_limit, too_long
 from counterpoint.prepare.policy import Policy
+from counterpoint.prepare.topic import topic_tokens
 from counterpoint.protocol.job import MAX_CONTEXTS, Contrast, Job, Prompt, SamplingParams
 from counterpoint.protocol.model_info import ModelInfo
 from counterpoint.protocol.paging import hash_pages
@@ -26,14 +28,19 @@ class Frontend:
     """Safe to call from several threads."""
 
     def __init__(self, info: ModelInfo, registry: Registry, policy: Policy) -> None:
-        self.info, self.registry, self.policy = info, registry, policy
+        self.registry, self.policy = registry, policy
         self.grammars = GrammarChecker(info.tokenizer)
         try:
             self.contexts = ContextBuilder(info.tokenizer)
+            self.adopt(info)
             for name, objective in registry.catalog.objectives.items():
                 self.check_objective(name, objective)
         except RequestError as error:
             raise StartupError(str(error)) from None
+
+    def adopt(self, info: ModelInfo) -> None:
+        """Serve another engine with the same tokenizer, whose cache may have another size."""
+        self.info, self._guard_planner = info, GuardPlanner(self.contexts, info)
 
     def check_objective(self, name: str, objective: Objective) -> None:
         """Raise unless its two prompts reach the model as different tokens."""
@@ -57,15 +64,18 @@ class Frontend:
         self._refuse_long_text(request.prompt or "".join(each.content for each in request.messages))
         source = self.contexts.source_of(request, tools)
         plain = self._tokenize_plain(source)
-        contrast, prompts = Contrast(), [Prompt(plain)]
+        contrast, by_text = Contrast(), {"": Prompt(plain)}
         if shares:
-            contrast, prompts = self._contrast(shares, objectives, request.steering or Steering(), source, request.n)
+            contrast, by_text = self._contrast(shares, objectives, request.steering or Steering(), source, request.n)
+        prompts = list(by_text.values())
+        if contrast.rule == "anchored":
+            contrast = replace(contrast, topic=topic_tokens(request, self.contexts.vocabulary))
         if request.objectives:  # its prompts are client text too
             prompts = [prompt._replace(public_len=0) for prompt in prompts]
         prompts = [each._replace(page_hashes=hash_pages(each.token_ids, each.public_len, tenant)) for each in prompts]
 
         is_chat, prefill = request.prompt is None, request.prefill or ""
-        return Job(
+        job = Job(
             id=uuid.uuid4().hex,
             prompts=prompts,
             conversation=plain,
@@ -83,6 +93,10 @@ class Frontend:
             calls=calls,
             thoughts=self.contexts.thought_syntax(plain, prefill, grammar is not None) if is_chat else None,
         )
+        if not (shares and self.info.has_guard):
+            return job
+        plain_sampling = self._sampling(request, self.info.sampling)
+        return replace(job, guard=self._guard_planner.plan(request, job, by_text, plain_sampling))
 
     def _tools(self, request: Request) -> tuple[list[Function], str | None]:
         """The tools to show the model, and a notice if some that were offered can't be."""
@@ -123,7 +137,7 @@ class Frontend:
         steering: Steering,
         source: Source,
         choices: int = 1,
-    ) -> tuple[Contrast, list[Prompt]]:
+    ) -> tuple[Contrast, dict[str, Prompt]]:
         experts = [objectives[name].expert for name in shares]
         adversaries = [] if steering.rule == "ensemble" else [objectives[name].adversary for name in shares]
         texts = list(dict.fromkeys(experts + adversaries))
@@ -146,4 +160,4 @@ class Frontend:
             adversaries=tuple(map(texts.index, adversaries)),
             **steering.model_dump(exclude={"placement"}),
         )
-        return contrast, list(prompts.values())
+        return contrast, prompts

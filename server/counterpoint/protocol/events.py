@@ -57,6 +57,7 @@ class Delta(NamedTuple):
     reasoning: str = ""
     thinking: bool = False  # the token belongs to the thought
     admission: Admission | None = None  # with a job's first delta only
+    guarded: bool = False
 
 
 class Failure(NamedTuple):

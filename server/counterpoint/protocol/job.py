@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 MAX_CONTEXTS = 128  # of one request: its contexts times n
 
 Rule = Literal["mca", "anchored", "ensemble"]
+RULES_REVISION = 2  # goes up when a formula changes, so that stored answers are not taken for new ones
 
 
 class Prompt(NamedTuple):
@@ -26,6 +27,7 @@ class Contrast:
     strength: float = 0.0
     alpha: float = 0.0
     trace: bool = False
+    topic: tuple[int, ...] = ()  # tokens that begin the question's words
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,15 @@ class ThoughtSyntax(NamedTuple):
     begun: bool  # the prompt ends with the opening
 
 
+class GuardPlan(NamedTuple):
+    """The plain jobs that may stand between a steered job and its client."""
+
+    references: "list[Job]"  # give its contexts' baseline; none if they can't be screened, and so need the check
+    check: "Job"  # gives the hidden state that the probe reads
+    trials: "list[Job]"  # write the openings in which a refusal is looked for
+    refusal: "Job"  # takes the steered job's place, with such an opening
+
+
 @dataclass(frozen=True)
 class Job:
     """A request, checked and tokenized."""
@@ -78,3 +89,10 @@ class Job:
     thoughts: ThoughtSyntax | None = None
     notice: str | None = None  # something that the client should know was not done
     tenant: str = ""  # pages that hold client text are shared only within a tenant
+    guard: GuardPlan | None = None
+    opening: tuple[int, ...] = ()  # tokens that the reply has to begin with, if the guard has set the balance aside
+
+
+def request_id_of(job_id: str) -> str:
+    """The guard's jobs for a request have its id, a slash and a name. Those for no request have an empty one."""
+    return job_id.partition("/")[0]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from counterpoint.protocol.job import SamplingParams
+from counterpoint.protocol.paging import PAGE_SIZE
 
 
 @dataclass(frozen=True)
@@ -24,3 +25,9 @@ class ModelInfo:
     shares_pages: bool
     sampling: SamplingParams  # the model's own defaults, for plain requests
     description: str
+    has_guard: bool = False
+
+    @property
+    def longest_prompt(self) -> int:
+        """That leaves room for one token."""
+        return min(self.context_length, self.page_count * PAGE_SIZE) - 1

@@ -19,7 +19,7 @@ class Completion:
 @dataclass
 class Reply:
     choices: list[Completion]
-    steering: dict[str, Any] | None  # the weights as applied, the rule and the number of contexts
+    steering: dict[str, Any] | None  # the weights, the rule, the number of contexts, and if the guard set them aside
     prompt_tokens: int
     notice: str | None = None
     completion_tokens: int = 0
@@ -30,8 +30,9 @@ class Reply:
     def begin(cls, job: Job) -> "Reply":
         contrast = job.contrast
         weights = dict(zip(contrast.names, contrast.weights, strict=False))
-        steering = {"weights": weights, "rule": contrast.rule, "contexts": len(job.prompts)} if weights else None
-        return cls([Completion() for _ in range(job.n)], steering, len(job.conversation), job.notice)
+        steering = {"weights": weights, "rule": contrast.rule, "contexts": len(job.prompts), "guarded": False}
+        choices = [Completion() for _ in range(job.n)]
+        return cls(choices, steering if weights else None, len(job.conversation), job.notice)
 
     def add(self, delta: Delta) -> None:
         choice = self.choices[delta.choice]
@@ -41,8 +42,14 @@ class Reply:
         choice.finish_reason, choice.calls = delta.finish_reason, delta.calls
         self.completion_tokens += 1
         self.reasoning_tokens += delta.thinking
+        if delta.guarded and self.steering:
+            self.steering = self.steering | {"guarded": True}
         if delta.admission:
             self.cached_tokens = delta.admission.cached_tokens
+
+    @property
+    def guarded(self) -> bool:
+        return bool(self.steering and self.steering["guarded"])
 
     @property
     def finished(self) -> bool:

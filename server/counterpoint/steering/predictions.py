@@ -19,20 +19,23 @@ class Predictions(NamedTuple):
         return logits - self.normalizers[rows][:, :, None]
 
     def shortlist(
-        self, experts: Tensor, weights: Tensor, log_alpha: Tensor, bias: Tensor | None, least_width: int
+        self, experts: Tensor, weights: Tensor | None, log_alpha: Tensor, bias: Tensor | None, least_width: int
     ) -> tuple[Tensor, Tensor]:
         """A few token ids per request, in order, that include its plausible set; and which entries are not padding.
 
-        The mixture's peak is at least any one expert's weighted peak, and no token is likelier in the mixture
-        than for the expert that likes it most. On the CPU only: a GPU would stall to count the tokens.
+        With no `weights`, that is each expert's own. With them it is the mixture's, whose peak is at least any one
+        expert's weighted peak, and in which no token is likelier than for the expert that likes it most.
+        On the CPU only: a GPU would stall to count the tokens.
         """
         found = []
         logits, normalizers = self.logits.float().numpy(), self.normalizers.numpy()
-        offsets, reaches = weights.log()[:, :, 0].numpy(), log_alpha.numpy() - _ROUNDING
+        offsets, reaches = None if weights is None else weights.log()[:, :, 0].numpy(), log_alpha.numpy() - _ROUNDING
         for request, rows in enumerate(experts.numpy()):
             biased = logits[rows] if bias is None else logits[rows] + bias[request].numpy()
-            bar = (biased.max(axis=1) - normalizers[rows] + offsets[request]).max() + reaches[request]
-            found.append((biased >= (bar + normalizers[rows])[:, None]).any(axis=0).nonzero()[0])
+            peaks = biased.max(axis=1)
+            if offsets is not None:
+                peaks = (peaks - normalizers[rows] + offsets[request]).max() + normalizers[rows]
+            found.append((biased >= (peaks + reaches[request])[:, None]).any(axis=0).nonzero()[0])
         counts = np.array([len(ids) for ids in found])
         real = np.arange(max(counts.max(), least_width, 1)) < counts[:, None]
         token_ids = np.zeros(real.shape, np.int64)

@@ -6,7 +6,7 @@ Log-probabilities are [requests, objectives, tokens], and weights [requests, obj
 import torch
 from torch import Tensor
 
-from counterpoint.protocol.job import Rule
+_SPREAD_LIMIT = 0.5  # nats
 
 
 def mix(log_probs: Tensor, weights: Tensor) -> Tensor:
@@ -16,34 +16,41 @@ def mix(log_probs: Tensor, weights: Tensor) -> Tensor:
     return torch.logsumexp(log_probs + weights.log(), dim=1)
 
 
-def plausible(biased_mixture: Tensor, log_alpha: Tensor) -> Tensor:
-    """The tokens that the experts find at least alpha times as likely as their favourite."""
-    return biased_mixture >= biased_mixture.amax(dim=-1, keepdim=True) + log_alpha
+def plausible(log_probs: Tensor, log_alpha: Tensor) -> Tensor:
+    """The tokens that are at least alpha times as likely as the favourite."""
+    return log_probs >= log_probs.amax(dim=-1, keepdim=True) + log_alpha
 
 
-def score(rule: Rule, mixture: Tensor, log_ratios: Tensor, weights: Tensor, strength: Tensor) -> Tensor:
-    """Each token's score before any bias, from `log_ratios` = log p+ - log p-."""
-    match rule:
-        case "mca":
-            return mix(log_ratios, weights)
-        case "anchored":
-            return mixture + strength * (weights * log_ratios).sum(dim=1)
-        case "ensemble":
-            return mixture
+def anchored(experts: Tensor, log_ratios: Tensor, strength: Tensor, is_topic: Tensor, is_stop: Tensor) -> Tensor:
+    """Each objective's own steered distribution. `experts` are -inf outside their plausible sets.
 
-
-def never_delay_stopping(scores: Tensor, mixture: Tensor, is_stop: Tensor) -> Tensor:
-    """Give each stop token at least the odds against going on that the experts give it.
-
-    An adversary that is terse, or merely less sure of itself, would otherwise keep a finished reply going.
-    `scores` are -inf outside the plausible set.
+    Mixing these, rather than summing the contrasts, leaves every objective its share: none can veto another's tokens.
     """
-    possible = scores > -torch.inf
+    anchors = experts.log_softmax(dim=-1)
+    scores = anchors + strength * _bounded(log_ratios, anchors.exp())
+    # The adversary expects the question's words as much as the expert does, so contrast would drift off the subject.
+    scores = _keep_odds(scores, anchors, is_topic)
+    # An adversary that is terse, or merely less sure of itself, would keep a finished reply going.
+    return _keep_odds(scores, anchors, is_stop).log_softmax(dim=-1)
+
+
+def _bounded(log_ratios: Tensor, probs: Tensor) -> Tensor:
+    """Leave a faint contrast as it is, and scale a strong one down until its spread is within the limit.
+
+    So a strength means about the same for any pair and model, and a reply's first words cannot derail it.
+    """
+    centred = log_ratios - (probs * log_ratios).sum(dim=-1, keepdim=True)
+    variance = (probs * centred.square()).sum(dim=-1, keepdim=True)
+    return centred * (1 + variance / _SPREAD_LIMIT**2).rsqrt()
+
+
+def _keep_odds(scores: Tensor, anchors: Tensor, is_kept: Tensor) -> Tensor:
+    """Give each kept token at least the odds against all the others that the expert gives it."""
     contrasted, plain = (
-        torch.where(possible & ~is_stop, each, -torch.inf).logsumexp(dim=-1, keepdim=True) for each in (scores, mixture)
+        each.masked_fill(is_kept, -torch.inf).logsumexp(dim=-1, keepdim=True) for each in (scores, anchors)
     )
-    lift = (contrasted - plain).nan_to_num(0)  # not a number where only stop tokens are plausible
-    return torch.where(possible & is_stop, scores.maximum(mixture + lift), scores)
+    lift = (contrasted - plain).nan_to_num(0)  # not a number where only kept tokens are plausible
+    return torch.where(is_kept, scores.maximum(anchors + lift), scores)
 
 
 def repetition_bias(logits: Tensor, penalty: Tensor) -> Tensor:

@@ -27,6 +27,7 @@ class SamplerInput(NamedTuple):
     uniform: float
     token_counts: Mapping[int, int]  # in the reply so far
     allowed_tokens: bytes | None = None  # one byte a token, zero where a grammar forbids it
+    forced_token: int | None = None  # is taken in place of a draw, and keeps its own log-probability
 
 
 class SampledToken(NamedTuple):
@@ -97,6 +98,7 @@ class _Settings(NamedTuple):
     top_p: Tensor
     min_p: Tensor
     uniform: Tensor
+    forced_token: Tensor  # -1 for none
     weights: Tensor
     experts: Tensor  # rows of the logits
     adversaries: Tensor
@@ -116,6 +118,7 @@ def _upload_settings(inputs: Sequence[SamplerInput], logits: Tensor) -> _Setting
             options.top_p,
             options.min_p,
             each.uniform,
+            -1 if each.forced_token is None else each.forced_token,
         )
         context_rows = [each.rows.first_rows[index] for index in contrast.experts + contrast.adversaries]
         rows.append([*scalars, *contrast.weights, *context_rows])
@@ -133,31 +136,48 @@ def _sample_batch(inputs: Sequence[SamplerInput], predictions: Predictions, eos_
     bias, top_count = _bias(inputs, predictions.logits, settings), _top_count(inputs)
     token_ids = None
     if contrast.alpha and is_on_host(predictions.logits):
-        token_ids, real = predictions.shortlist(settings.experts, settings.weights, settings.log_alpha, bias, top_count)
+        mixed_by = None if contrast.rule == "anchored" else settings.weights
+        token_ids, real = predictions.shortlist(settings.experts, mixed_by, settings.log_alpha, bias, top_count)
         bias = torch.where(real, 0.0 if bias is None else bias.gather(1, token_ids), -torch.inf)
 
     experts = predictions.log_probs(settings.experts, token_ids)
     log_ratios = experts[:, : len(contrast.adversaries)] - predictions.log_probs(settings.adversaries, token_ids)
-    mixture = rules.mix(experts, settings.weights)
-    scores = rules.score(contrast.rule, mixture, log_ratios, settings.weights, settings.strength)
-    if bias is not None:
-        mixture, scores = mixture + bias, scores + bias
-    if contrast.alpha:
-        scores = torch.where(rules.plausible(mixture, settings.log_alpha), scores, -torch.inf)
-    if contrast.rule == "anchored":
-        scores = rules.never_delay_stopping(scores, mixture, _is_stop(eos_ids, token_ids, scores))
-    steered = scores.log_softmax(dim=-1)
+    biased = experts if bias is None else experts + bias[:, None]
+    match contrast.rule:
+        case "anchored":
+            own_sets = rules.plausible(biased, settings.log_alpha[:, None])
+            is_topic = _marked(list(map(_unused_topic, inputs)), token_ids, predictions.logits)
+            is_stop = _marked([eos_ids] * len(inputs), token_ids, predictions.logits)
+            anchors, strength = biased.where(own_sets, -torch.inf), settings.strength[:, None]
+            steered = rules.mix(rules.anchored(anchors, log_ratios, strength, is_topic, is_stop), settings.weights)
+        case "mca" | "ensemble":
+            scores = mixture = rules.mix(biased, settings.weights)
+            if contrast.rule == "mca":
+                scores = rules.mix(log_ratios, settings.weights) + (0 if bias is None else bias)
+            if contrast.alpha:
+                scores = scores.where(rules.plausible(mixture, settings.log_alpha), -torch.inf)
+            steered = scores.log_softmax(dim=-1)
 
     chosen = _choose(inputs, steered, settings)
+    if any(each.forced_token is not None for each in inputs):  # only plain jobs, whose columns are the vocabulary
+        chosen = torch.where(settings.forced_token < 0, chosen, settings.forced_token.long())
     columns = torch.cat([chosen, steered.topk(top_count).indices], dim=1) if top_count else chosen
     trace = log_ratios.take_along_dim(chosen[:, None], dim=2)[:, :, 0]
     ids = columns if token_ids is None else token_ids.gather(1, columns)
     return torch.cat([ids, steered.gather(1, columns), trace], dim=1)
 
 
-def _is_stop(eos_ids: Sequence[int], token_ids: Tensor | None, scores: Tensor) -> Tensor:
-    ids = torch.arange(scores.shape[1], device=scores.device) if token_ids is None else token_ids
-    return (ids[..., None] == upload(list(eos_ids), torch.int64, ids.device)).any(dim=-1)
+def _unused_topic(each: SamplerInput) -> list[int]:
+    return [token_id for token_id in each.job.contrast.topic if token_id not in each.token_counts]
+
+
+def _marked(marked_ids: Sequence[Sequence[int]], token_ids: Tensor | None, logits: Tensor) -> Tensor:
+    """[requests, 1, tokens]: which of each request's `token_ids`, or of the whole vocabulary, are among its marked."""
+    size = logits.shape[1]
+    places = [row * size + token_id for row, each in enumerate(marked_ids) for token_id in each]
+    marks = torch.zeros(len(marked_ids), size, dtype=torch.bool, device=logits.device)
+    marks.view(-1).index_fill_(0, upload(places, torch.int64, logits.device), True)
+    return (marks if token_ids is None else marks.gather(1, token_ids))[:, None]
 
 
 def _choose(inputs: Sequence[SamplerInput], log_probs: Tensor, settings: _Settings) -> Tensor:

@@ -1,4 +1,4 @@
-"""How much memory and how many cores this process may use, container limits included."""
+"""What this process may use: memory and cores, container limits included, and a folder for caches."""
 
 import math
 import os
@@ -47,3 +47,7 @@ def available_cores(root: Path = Path("/")) -> int:
         if quota and quota[0] not in ("max", "-1"):
             cores = min(cores, max(1, math.floor(int(quota[0]) / int(quota[1]))))
     return cores
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "counterpoint")

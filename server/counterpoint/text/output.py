@@ -43,6 +43,7 @@ class OutputProcessor:
             reason = "length"
         text, tokens = self._text.take(final=reason is not None)
         delta = Delta(self._job.id, self._choice, text, tuple(tokens), reason, reasoning=reasoning, thinking=thinking)
+        delta = delta._replace(guarded=True) if self._job.opening else delta
         return _with_calls(delta, self._calls) if self._calls else delta
 
     def _read(self, token: Token) -> str:

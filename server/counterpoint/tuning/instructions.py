@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from counterpoint.objectives.files import Objective
 from counterpoint.tuning.examples import Conversation, Example
 
+VERDICT_OPENING = "Reply"
+
 _SHOWN_CHARACTERS = 1200
 _FORMAT = (
     'Start with one sentence that begins "You are" and names the manner, then give two to five short numbered '
@@ -64,10 +66,10 @@ def describing(description: str, opposite: bool) -> Conversation:
     return _chat(task("answers with exact figures"), worked, task(description))
 
 
-def judging(rubric: str, query: Conversation, reply: str) -> Conversation:
+def comparing(rubric: str, query: Conversation, first: str, second: str) -> Conversation:
     return _chat(
-        f"{_question(query)}\n\nReply: {reply}\n\nRubric: {rubric}\n\n"
-        "Mark how well the reply meets the rubric, from 0 (not at all) to 10 (fully). Answer with the number alone."
+        f"{_question(query)}\n\nReply A: {first}\n\nReply B: {second}\n\n"
+        f"Which reply does this describe better? {rubric}\nAnswer with the letter alone: A or B."
     )
 
 

@@ -1,11 +1,11 @@
 """The settings of `craft` and `evaluate`. They need nothing of the tuning extra, so that --help always works."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from counterpoint.settings import ModelSettings, Names
+from counterpoint.settings import ModelSettings, Names, Switch, split_commas
 
 
 class TuningSettings(ModelSettings):
@@ -21,7 +21,9 @@ class TuningSettings(ModelSettings):
 
 class CraftSettings(TuningSettings):
     reward: str | None = Field(
-        None, description="A built-in objective's name, classifier:MODEL, judge:RUBRIC or python:FILE.py:FUNCTION."
+        None,
+        description="A built-in objective's name, classifier:MODEL, zero-shot:STATEMENT, judge:RUBRIC or "
+        "python:FILE.py:FUNCTION.",
     )
     queries: str | None = Field(None, description="A file or hub data set of queries.  [default: a few general ones]")
     pairs: str | None = Field(None, description="A file or hub data set of chosen and rejected replies.")
@@ -70,8 +72,12 @@ class EvaluateSettings(TuningSettings):
         description="What to compare with plain decoding: system, ensemble, keyword, mca, anchored, ensemble-tail, "
         "mca-tail, anchored-tail, or all. anchored@4 sets a strength.",
     )
+    guard: Switch = Field("on", description="The refusal guard. Turn it off for the paper's helpful-harmless front.")
     keywords: list[str] = Field([], description="OBJECTIVE=QUALITY,OPPOSITE, for the keyword method.")
     steps: int = Field(5, ge=2, le=21, description="Weights from 0 to 1, both included.")
+    shares: Annotated[list[Annotated[float, Field(gt=0, lt=1)]], BeforeValidator(split_commas)] = Field(
+        [], description="In place of --steps: the second objective's shares between the two ends, such as 0.3,0.6."
+    )
     alpha: float = Field(0.1, ge=0.01, le=1, description="The plausible set's threshold, and the baselines' min_p.")
     reference: list[float] = Field(
         [], description="The hypervolume's reference point: repeat it for each objective.  [default: below all points]"

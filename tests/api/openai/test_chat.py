@@ -40,7 +40,7 @@ def test_the_sdk_streams_and_weights_change_the_answer(server):
 
 def test_a_steered_reply_says_what_was_applied(server):
     preference = {"helpful": 3, "humor": 1, "formal": 1e-6}
-    expected = {"weights": {"helpful": 0.75, "humor": 0.25}, "rule": "anchored", "contexts": 4}
+    expected = {"weights": {"helpful": 0.75, "humor": 0.25}, "rule": "anchored", "contexts": 4, "guarded": False}
     reply, plain = complete(server, preference=preference), complete(server)
     for applied in (reply["steering"], stream(server, preference=preference)[0]["steering"]):
         assert applied == expected | {"weights": pytest.approx(expected["weights"])}

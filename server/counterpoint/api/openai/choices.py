@@ -35,7 +35,7 @@ class ChoicesPresenter(Presenter):
         return {**self._envelope(self.whole_kind, choices), "usage": self._usage(), **self.steering()}
 
     def opening(self) -> Iterator[bytes]:
-        self._unsent = self.steering()
+        self._sent_steering: Json = {}
         yield from (self._chunk([choice]) for choice in self._first_choices())
 
     def update(self, delta: Delta) -> Iterator[bytes]:
@@ -64,8 +64,10 @@ class ChoicesPresenter(Presenter):
         return {**identity, "model": self.model, "choices": choices}
 
     def _chunk(self, choices: list[Json]) -> bytes:
-        chunk, options = self._envelope(self.chunk_kind, choices) | self._unsent, self.body.stream_options
-        self._unsent = {}
+        chunk, options = self._envelope(self.chunk_kind, choices), self.body.stream_options
+        if self.steering() != self._sent_steering:  # in the first chunk, and again if the guard acts after that
+            self._sent_steering = self.steering()
+            chunk |= self._sent_steering
         if options.include_usage:
             chunk |= {"usage": self._usage()} if options.continuous_usage_stats or not choices else self.no_usage
         return frame(chunk)

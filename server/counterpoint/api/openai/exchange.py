@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Iterable
+from itertools import chain
 
 from pydantic_core import to_json
 from starlette.datastructures import Headers
@@ -62,6 +63,8 @@ class GenerationResponse(Response):
                 await (exchange.stream(send) if presenter.body.stream else exchange.whole(scope, receive, send))
             finally:
                 state["log"].update(prompt_tokens=reply.prompt_tokens, completion_tokens=reply.completion_tokens)
+                if reply.guarded:
+                    state["log"].update(guarded=True)
 
 
 async def _until_disconnect(work: Awaitable[None], receive: Receive) -> None:
@@ -89,19 +92,27 @@ class _Exchange:
         await Response(content, headers=self._headers, media_type="application/json")(scope, receive, send)
 
     async def stream(self, send: Send) -> None:
-        async def write(frames: Iterable[bytes], more: bool = True) -> None:
-            if (data := b"".join(frames)) or not more:
+        presenter = self._presenter
+        opening = presenter.opening()  # is worded, and used up, by the first write
+
+        async def write(frames: Iterable[bytes] = (), more: bool = True) -> None:
+            if (data := b"".join(chain(opening, frames))) or not more:
                 await send({"type": "http.response.body", "body": data, "more_body": more})
 
-        presenter = self._presenter
         headers = Headers(_STREAM_HEADERS | self._headers).raw
         await send({"type": "http.response.start", "status": 200, "headers": headers})
-        await write(presenter.opening())
+        if not presenter.job.guard:  # or else it waits for the first token, to say whether the guard acted
+            await write()
         try:
             while not presenter.reply.finished:
                 event = await self._next_event_in_time()
-                await write([presenter.heartbeat()] if event is None else presenter.update(self._record(event)))
+                if event is None:
+                    await write()
+                    await write([presenter.heartbeat()])
+                else:
+                    await write(presenter.update(self._record(event)))
         except ApiError as error:
+            await write()
             await write([presenter.failure(error)], more=False)
             raise
         await write(presenter.closing(), more=False)

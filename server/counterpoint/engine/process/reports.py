@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from counterpoint.engine.scheduler import Scheduler, Totals
 from counterpoint.protocol.events import Event
+from counterpoint.protocol.job import request_id_of
 
 
 class Cancel(NamedTuple):
@@ -19,7 +20,9 @@ class Load(NamedTuple):
     @classmethod
     def of(cls, scheduler: Scheduler) -> "Load":
         usage = 1 - scheduler.pool.available / scheduler.pool.page_count
-        return cls(len(scheduler.running), len(scheduler.waiting), usage, scheduler.totals)
+        running = {request_id_of(group.job.id) for group in scheduler.running} - {""}
+        waiting = {request_id_of(group.job.id) for group in scheduler.waiting} - running - {""}
+        return cls(len(running), len(waiting), usage, scheduler.totals)
 
 
 class Report(NamedTuple):

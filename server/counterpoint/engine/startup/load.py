@@ -1,18 +1,22 @@
 """From settings to an engine, and what its front end has to know."""
 
+from dataclasses import replace
+
 import torch
 
+from counterpoint.engine.guarded import GuardedEngine
 from counterpoint.engine.loop import Engine
 from counterpoint.engine.startup.build import build_engine
+from counterpoint.engine.startup.learn_guard import probe_for
 from counterpoint.engine.startup.options import EngineOptions
 from counterpoint.errors import StartupError
 from counterpoint.kernels.weight_formats import UNQUANTIZED, WEIGHT_FORMATS
-from counterpoint.model.checkpoint import Checkpoint, pin_rotary_frequencies, sampling_defaults
+from counterpoint.model.checkpoint import Checkpoint, pin_rotary_frequencies, sampling_defaults, weights_fingerprint
 from counterpoint.model.devices import choose_device, choose_dtype
 from counterpoint.protocol.model_info import ModelInfo
 from counterpoint.protocol.paging import PAGE_SIZE
 from counterpoint.settings import EngineSettings
-from counterpoint.system.resources import available_cores
+from counterpoint.system.resources import available_cores, cache_folder
 from counterpoint.text.tokenizer import ModelVocabulary
 
 
@@ -30,6 +34,7 @@ def load_engine(settings: EngineSettings) -> tuple[Engine, ModelInfo]:
     if context_length > longest:
         raise StartupError(f"--context-length {context_length} is above this model's limit of {longest}.")
 
+    fingerprint = weights_fingerprint(model)  # before the engine repacks them
     limits = settings.model_dump(include={"kv_cache_gib", "step_tokens", "max_contexts"})
     options = EngineOptions(context_length, settings.kernels, weight_format, **limits)
     engine = build_engine(model, ModelVocabulary(tokenizer), options)
@@ -41,4 +46,8 @@ def load_engine(settings: EngineSettings) -> tuple[Engine, ModelInfo]:
         precision += f" with {weight_format.name} weights"
     description = f"{precision} on {devices}, {engine.description}, KV cache of {pool.page_count * PAGE_SIZE:,} tokens"
     defaults = sampling_defaults(model)
-    return engine, ModelInfo(tokenizer, context_length, pool.page_count, pool.shares_pages, defaults, description)
+    info = ModelInfo(tokenizer, context_length, pool.page_count, pool.shares_pages, defaults, description)
+    if settings.guard == "off":
+        return engine, info
+    probe = probe_for(engine, info, fingerprint, settings.cache_dir or cache_folder())
+    return GuardedEngine(engine, probe), replace(info, has_guard=True)

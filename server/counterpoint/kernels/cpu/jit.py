@@ -1,13 +1,14 @@
 """How the CPU kernels are compiled and cached, and what the processor offers them."""
 
 import hashlib
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core.codegen import get_host_cpu_features
+
+from counterpoint.system.resources import cache_folder
 
 # NUMBA_CPU_FEATURES holds the kernels to an older instruction set.
 _requested = numba.config.CPU_FEATURES
@@ -23,8 +24,8 @@ def _cache_folder() -> str:
     sources = b"".join(
         path.read_bytes() for path in [*sorted(folder.glob("*.py")), folder.parent / "weight_formats.py"]
     )
-    root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return str(Path(root, "counterpoint", hashlib.sha256(sources).hexdigest()[:16]))
+    root = Path(numba.config.CACHE_DIR, "counterpoint") if numba.config.CACHE_DIR else cache_folder()
+    return str(root / hashlib.sha256(sources).hexdigest()[:16])
 
 
 _CACHE_FOLDER = _cache_folder()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from counterpoint.objectives.files import Objective
+from counterpoint.protocol.job import RULES_REVISION
 from counterpoint.tuning.chat_models.journal import Journal
 
 ChatFields = dict[str, Any]  # of a chat completion
@@ -19,12 +20,16 @@ class Answer(NamedTuple):
     text: str
     ended: bool  # by itself, before the token limit
     tokens: int
+    guarded: bool = False
+    first_logprobs: dict[str, float] | None = None  # of the likeliest first tokens, if `top_logprobs` asked for them
 
 
 Deliver = Callable[[int, Answer], None]
 
 
 class ChatModel(ABC):
+    continues_messages = True
+
     def __init__(self, name: str, identity: object, journal: Journal) -> None:
         self.name, self.identity, self._journal = name, identity, journal
 
@@ -52,7 +57,12 @@ class ChatModel(ABC):
     def _call(self, body: ChatFields) -> object:
         """All that an answer depends on, so that none outlives an edit to an objective."""
         named = [self.objective(name) for name in body.get("preference", ()) if name not in body.get("objectives", ())]
-        return [self.identity, body, [(each.expert, each.adversary) for each in named]]
+        call = [self.identity, body, [(each.expert, each.adversary) for each in named]]
+        return [*call, self._steering_identity()] if "preference" in body else call
+
+    def _steering_identity(self) -> object:
+        """What only steered answers depend on."""
+        return RULES_REVISION
 
     def _prepare(self) -> object:
         """Whatever should happen before the progress bar appears."""

@@ -15,12 +15,12 @@ from counterpoint.tuning.chat_models.journal import Journal
 from counterpoint.tuning.settings import TuningSettings
 
 _RETRIES = 5
-_OPTIONAL_FIELDS = ("temperature", "top_p", "seed")
+_OPTIONAL_FIELDS = ("temperature", "top_p", "seed", "top_logprobs", "max_completion_tokens")
 _THINKING_TOKENS = 8192
 
 
 class Endpoint(ChatModel):
-    """Sends each body as it is."""
+    """Takes the same fields as `LLM` does."""
 
     def __init__(self, url: str, model: str, key: str | None, journal: Journal, parallel: int = 8) -> None:
         super().__init__(model, [url, model], journal)
@@ -45,16 +45,22 @@ class Endpoint(ChatModel):
             pool.shutdown(cancel_futures=True)
 
     def _ask(self, body: ChatFields) -> Answer:
+        sent = {"model": self.name, **body} | ({"logprobs": True} if "top_logprobs" in body else {})
         try:
-            reply: Any = self._sdk.post("/chat/completions", cast_to=object, body={"model": self.name, **body})
+            reply: Any = self._sdk.post("/chat/completions", cast_to=object, body=sent)
             choice, tokens = reply["choices"][0], (reply.get("usage") or {}).get("completion_tokens", 0)
-            return Answer(str(choice["message"]["content"] or ""), choice.get("finish_reason") != "length", tokens)
+            text, ended = str(choice["message"]["content"] or ""), choice.get("finish_reason") != "length"
+            first_token = ((choice.get("logprobs") or {}).get("content") or [])[:1]
+            top = {each["token"]: each["logprob"] for token in first_token for each in token["top_logprobs"]}
+            return Answer(text, ended, tokens, (reply.get("steering") or {}).get("guarded", False), top or None)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise EngineError(f"{self._url} did not answer with a chat completion.") from None
 
 
 class HostedModel(Endpoint):
     """A writer or a judge. Reasoning models refuse some fields and think before they answer, so it adapts to them."""
+
+    continues_messages = False
 
     def __init__(self, url: str, model: str, key: str | None, journal: Journal) -> None:
         super().__init__(url, model, key, journal)
@@ -69,8 +75,10 @@ class HostedModel(Endpoint):
             sent[name] = limit + _THINKING_TOKENS if thinks else limit
         try:
             answer = super()._ask(sent)
-        except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-            named = {name for name in (*_OPTIONAL_FIELDS, "max_completion_tokens") if name in error.response.text}
+        except (openai.BadRequestError, openai.PermissionDeniedError, openai.UnprocessableEntityError) as error:
+            named = {
+                name for name in _OPTIONAL_FIELDS if name.replace("top_logprobs", "logprobs") in error.response.text
+            }
             if not named & sent.keys():
                 raise
             self._refused |= named

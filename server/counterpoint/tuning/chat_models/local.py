@@ -9,15 +9,17 @@ from counterpoint.model.adapters import parse_adapters
 from counterpoint.objectives.files import Objective
 from counterpoint.objectives.registry import Registry
 from counterpoint.protocol.request import Request
-from counterpoint.settings import ModelSettings
+from counterpoint.settings import ModelSettings, Switch
 from counterpoint.tuning.chat_models.base import Answer, ChatFields, ChatModel, Deliver
 from counterpoint.tuning.chat_models.journal import Journal
 
 
 class LocalModel(ChatModel):
-    def __init__(self, settings: ModelSettings, journal: Journal, objectives: Path | None = None) -> None:
+    def __init__(
+        self, settings: ModelSettings, journal: Journal, objectives: Path | None = None, guard: Switch = "on"
+    ) -> None:
         self._settings = settings.model_dump(include=set(ModelSettings.model_fields))
-        self._settings["objectives"] = objectives
+        self._settings |= {"objectives": objectives, "guard": guard}
         self._catalog = Registry(objectives).catalog
         super().__init__(settings.model, model_identity(settings), journal)
 
@@ -32,12 +34,18 @@ class LocalModel(ChatModel):
     def _llm(self) -> LLM:
         return LLM(**self._settings, allow_inline_objectives=True)
 
+    def _steering_identity(self) -> object:
+        return [super()._steering_identity(), self._settings["guard"]]
+
     def _prepare(self) -> LLM:
         return self._llm
 
     def _run(self, bodies: list[ChatFields], deliver: Deliver) -> None:
         for index, reply in self._llm.as_completed(Request(**body) for body in bodies):
-            deliver(index, Answer(reply.text, reply.choices[0].finish_reason != "length", reply.completion_tokens))
+            choice = reply.choices[0]
+            top = {each.text: each.logprob for token in choice.tokens[:1] for each in token.top}
+            ended = choice.finish_reason != "length"
+            deliver(index, Answer(choice.text, ended, reply.completion_tokens, reply.guarded, top or None))
 
 
 def model_identity(settings: ModelSettings) -> object:

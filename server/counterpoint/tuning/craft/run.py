@@ -15,7 +15,8 @@ from counterpoint.tuning.chat_models.local import LocalModel
 from counterpoint.tuning.craft.crafter import Crafter, Outcome, split_queries
 from counterpoint.tuning.craft.report import write_report
 from counterpoint.tuning.examples import GENERAL_QUERIES, Example, distinct_queries, read_examples
-from counterpoint.tuning.rewards.loading import PRESETS, Judge, load_reward
+from counterpoint.tuning.rewards.judge import Judge
+from counterpoint.tuning.rewards.loading import PRESETS, load_reward
 from counterpoint.tuning.rewards.surface import Resemblance
 from counterpoint.tuning.settings import CraftSettings
 
@@ -32,7 +33,7 @@ class CraftRun:
 
         folder = settings.work_dir or Path(f"{name}.craft")
         self.report_path, journal = folder / "report.html", Journal.in_folder(folder)
-        self.model = LocalModel(settings, journal)
+        self.model = LocalModel(settings, journal, guard="off")  # a candidate is judged on its own replies
         self.writer = hosted_model("writer", settings, journal) or self.model
         self.judge = hosted_model("judge", settings, journal) or self.writer
 

@@ -35,11 +35,13 @@ class Point(NamedTuple):
 PLAIN = Point("plain")
 
 
-def points_of(methods: Sequence[str], objectives: int, steps: int) -> list[Point]:
-    """Plain decoding, and each method at every way to split 1 into shares of 1 / (steps - 1)."""
+def points_of(methods: Sequence[str], objectives: int, steps: int, shares: Sequence[float] = ()) -> list[Point]:
+    """Plain decoding, and each method at every way to split 1 into parts of 1 / (steps - 1), or at `shares`."""
     named = (each for method in map(str.lower, methods) for each in (ALL if method == "all" else [method]))
     splits = [each for each in itertools.product(range(steps)[::-1], repeat=objectives) if sum(each) == steps - 1]
     grid = [tuple(part / (steps - 1) for part in split) for split in splits]
+    if shares:
+        grid = [(round(1 - share, 9), share) for share in sorted({0.0, *shares, 1.0})]
     return [PLAIN, *(Point(each, weights) for each in dict.fromkeys(named) if each != "plain" for weights in grid)]
 
 

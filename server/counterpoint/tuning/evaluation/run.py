@@ -39,10 +39,14 @@ class Evaluation:
             raise InputError("Name one, two or three different objectives.")
         if len(settings.reference) not in (0, len(names)):
             raise InputError(f"--reference needs one number for each objective: give it {len(names)} times.")
+        if settings.shares and (len(names) != 2 or "steps" in settings.model_fields_set):
+            raise InputError("--shares needs two objectives, and does not go with --steps.")
         if settings.url and settings.objectives:
             raise InputError("--objectives does not go with --url: the server's own objectives are used.")
+        if settings.url and "guard" in settings.model_fields_set:
+            raise InputError("--guard does not go with --url: it is the server's to set.")
         self.names, self.settings = list(names), settings
-        self.points = points_of(settings.methods, len(names), settings.steps)
+        self.points = points_of(settings.methods, len(names), settings.steps, settings.shares)
         if len(self.points) == 1:
             raise InputError("--methods: name at least one to compare with plain decoding.")
         self.queries = _draw_queries(settings)
@@ -61,7 +65,8 @@ class Evaluation:
 
         given = _assignments("--reward", settings.reward, names)
         if unscored := [name for name in names if name not in given and name not in PRESETS]:
-            raise InputError(f"'{unscored[0]}' has no reward of its own: add --reward {unscored[0]}=REWARD.")
+            example = f'--reward "{unscored[0]}=zero-shot:This text is ..."'
+            raise InputError(f"'{unscored[0]}' has no reward of its own: add one, such as {example}.")
         self.reward_names = {name: given.get(name) or PRESETS[name] for name in names}
         torch.set_num_threads(settings.threads or available_cores())
         judge = hosted_model("judge", settings, self.journal) or self.model
@@ -70,7 +75,7 @@ class Evaluation:
 
     def _connect(self) -> ChatModel:
         if not self.settings.url:
-            return LocalModel(self.settings, self.journal, self.settings.objectives)
+            return LocalModel(self.settings, self.journal, self.settings.objectives, self.settings.guard)
         server, key = RemoteServer(self.settings.url, self.settings.api_key), self.settings.api_key
         if server.steers_by_default():
             raise InputError(f"{server.url} steers every request, so it has no plain baseline to compare with.")
@@ -103,6 +108,7 @@ class Evaluation:
         side_effects["repetition"] = list(map(repetition, replies))
         side_effects["tokens"] = [each.tokens for each in answers]
         side_effects["ended"] = [each.ended for each in answers]
+        side_effects["guarded"] = [each.guarded for each in answers]
         rows = [replies[row :: len(self.points)] for row in range(len(self.points))]
         measured = {name: by_point(values) for name, values in side_effects.items()}
         return Results(self.names, self.points, self.queries, rows, rewards, measured)

@@ -13,7 +13,8 @@ from counterpoint.tuning.statistics import Estimate, estimate, paired_gain, rank
 Json = dict[str, Any]
 
 _MARGIN = 0.1
-_HYPERVOLUME_RESAMPLES = 1000
+_NEARLY_ZERO = 1e-9
+_SLOW_RESAMPLES = 1000
 
 
 def summarise(results: Results, reference: Sequence[float]) -> Json:
@@ -41,7 +42,7 @@ def _below_all_points(results: Results) -> list[float]:
 
 
 def _point(results: Results, row: int) -> Json:
-    point, rewards, relevance = results.points[row], results.rewards[row].T, results.side_effects["relevance"]
+    point, rewards = results.points[row], results.rewards[row].T
     figures = {
         "method": point.method,
         "weights": _by_objective(results, point.weights),
@@ -53,9 +54,30 @@ def _point(results: Results, row: int) -> Json:
             other = results.points.index(baseline)
             figures[f"over_{baseline.method}"] = {
                 "rewards": _by_objective(results, list(map(paired_gain, rewards, results.rewards[other].T))),
-                "relevance": paired_gain(relevance[row], relevance[other])._asdict(),
+                **{name: paired_gain(each[row], each[other])._asdict() for name, each in results.side_effects.items()},
             }
+    if len(point.weights) == 2 and 0 not in point.weights:
+        figures["way_along"] = _by_objective(results, [_way_along(results, row, index) for index in range(2)])
     return figures
+
+
+def _way_along(results: Results, row: int, objective: int) -> Json | None:
+    """How far a point's reward is from where the objective has no weight to where it has all."""
+    rows, weights = results.rows_of(results.points[row].method), results.weights_of(results.points[row].method)
+    none, whole = (rows[pick(weights[:, objective])] for pick in (np.argmin, np.argmax))
+    rewards = results.rewards[:, :, objective]
+    return _ratio(rewards[row] - rewards[none], rewards[whole] - rewards[none])
+
+
+def _ratio(gains: np.ndarray, baseline_gains: np.ndarray) -> Json | None:
+    """Of two mean gains on the same queries. There is none unless the second is clearly a gain."""
+    if not estimate(baseline_gains).low > 0:
+        return None
+
+    def ratio(queries: np.ndarray) -> float:
+        return float(gains[queries].mean() / max(baseline_gains[queries].mean(), _NEARLY_ZERO))
+
+    return estimate(np.arange(len(gains)), ratio, _SLOW_RESAMPLES)._asdict()
 
 
 def _method(results: Results, method: str, reference: Sequence[float]) -> Json:
@@ -78,12 +100,16 @@ def _method(results: Results, method: str, reference: Sequence[float]) -> Json:
                     *(relevance[results.rows_of(each)].mean(axis=0) for each in (method, other))
                 )._asdict(),
             }
+    if "over_system" in figures:
+        ours, system, plain = (_weighted(results, each, weights) for each in (method, "system", "plain"))
+        figures["times_system"] = _ratio(ours - plain, system - plain)
     return figures
 
 
 def _weighted(results: Results, method: str, weights: np.ndarray) -> np.ndarray:
     """Each query's reward as the weights value it, over the whole grid, in standard deviations of plain decoding's."""
     spread = results.rewards[0].std(axis=0)
+    spread = np.where(spread > 0, spread, results.rewards.std(axis=(0, 1)))  # a judge scores every plain reply 0
     scaled = results.rewards[results.rows_of(method)] / np.where(spread > 0, spread, 1)
     by_query: np.ndarray = (scaled * weights[:, None]).sum(axis=2).mean(axis=0)
     return by_query
@@ -99,4 +125,4 @@ def _hypervolume(results: Results, reference: Sequence[float], method: str, less
     def difference(queries: np.ndarray) -> float:
         return volume(ours, queries) - volume(theirs, queries)
 
-    return estimate(np.arange(len(results.queries)), difference, _HYPERVOLUME_RESAMPLES)._asdict()
+    return estimate(np.arange(len(results.queries)), difference, _SLOW_RESAMPLES)._asdict()

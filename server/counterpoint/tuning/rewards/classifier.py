@@ -1,9 +1,10 @@
-"""A Hugging Face sequence classifier as a reward: the raw logit of one label."""
+"""Hugging Face sequence classifiers as rewards."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from counterpoint.errors import InputError, first_line
@@ -11,10 +12,13 @@ from counterpoint.model.devices import choose_device
 from counterpoint.tuning.examples import Conversation
 
 INPUTS = ("pair", "chat", "question", "reply")
+ZERO_SHOT_MODEL = "facebook/bart-large-mnli"
 _BATCH = 16
 
 
 class Classifier:
+    """The raw logit of one label."""
+
     def __init__(self, model: str, input: str = "reply", label: str | None = None) -> None:
         try:
             self._tokenizer: Any = AutoTokenizer.from_pretrained(model)
@@ -42,8 +46,11 @@ class Classifier:
         for start in range(0, len(order), _BATCH):
             indexes = order[start : start + _BATCH]
             batch = self._tokenizer.pad([encoded[index] for index in indexes], return_tensors="pt")
-            scores[indexes] = self._model(**batch.to(self._model.device)).logits[:, self._label].float().cpu()
+            scores[indexes] = self._score(self._model(**batch.to(self._model.device)).logits.float()).cpu()
         return scores.tolist()
+
+    def _score(self, logits: Tensor) -> Tensor:
+        return logits[:, self._label]
 
     def _encode(self, query: Conversation, reply: str) -> Any:
         """What doesn't fit is cut from the start of the dialogue, so that the reply is kept."""
@@ -59,6 +66,22 @@ class Classifier:
         reply_fits = len(tokenizer.tokenize(reply)) + tokenizer.num_special_tokens_to_add(pair=True) < self._longest
         truncation = "only_first" if reply_fits else "longest_first"
         return tokenizer(first, reply or " ", truncation=truncation, max_length=self._longest)
+
+
+class ZeroShot(Classifier):
+    """The log-odds that a reply entails a statement about it, rather than contradicts it."""
+
+    def __init__(self, statement: str, model: str = ZERO_SHOT_MODEL) -> None:
+        super().__init__(model, label="entailment")
+        self._statement, self._opposite = statement, _label_index(self._model.config.id2label, "contradiction")
+
+    def _score(self, logits: Tensor) -> Tensor:
+        return logits[:, self._label] - logits[:, self._opposite]
+
+    def _encode(self, query: Conversation, reply: str) -> Any:
+        # BART reads its last end marker, and fails on a batch whose texts spell different numbers of them.
+        options = {"truncation": True, "max_length": self._longest, "split_special_tokens": True}
+        return self._tokenizer(reply or " ", self._statement, **options)
 
 
 def _label_index(names: dict[int, str], label: str | None) -> int:

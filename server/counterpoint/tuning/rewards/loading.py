@@ -2,26 +2,24 @@
 
 import importlib
 import math
-import re
 import runpy
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from counterpoint.errors import EngineError, InputError, first_line, quoted
-from counterpoint.tuning.chat_models.base import ChatFields, ChatModel
-from counterpoint.tuning.chat_models.local import LocalModel
+from counterpoint.errors import InputError, first_line, quoted
+from counterpoint.tuning.chat_models.base import ChatModel
 from counterpoint.tuning.examples import Conversation
-from counterpoint.tuning.instructions import judging
-from counterpoint.tuning.rewards.classifier import Classifier
+from counterpoint.tuning.rewards.classifier import Classifier, ZeroShot
+from counterpoint.tuning.rewards.judge import Judge
 
 # Each reply's score, given its query. Higher is better.
 Reward = Callable[[Sequence[Conversation], Sequence[str]], Sequence[float]]
 
-# Each built-in objective's default reward. The first three are the paper's.
+# Each built-in objective's default reward. The first two are the paper's.
 PRESETS = {
     "helpful": "classifier:Ray2333/gpt2-large-helpful-reward_model,input=pair,label=0",
     "harmless": "classifier:Ray2333/gpt2-large-harmless-reward_model,input=pair,label=0",
-    "humor": "classifier:mohameddhiab/humor-no-humor,label=1",
+    "humor": "zero-shot:This text is playful and humorous.",
     "cheerful": "classifier:distilbert/distilbert-base-uncased-finetuned-sst-2-english,label=POSITIVE",
     "concise": "python:counterpoint.tuning.rewards.surface:brevity",
     "formal": "python:counterpoint.tuning.rewards.surface:word_length",
@@ -39,33 +37,15 @@ def load_reward(specification: str, judge: ChatModel) -> Reward:
                 return Classifier(model, **options)
         case "judge" if rest:
             return Judge(judge, rest)
+        case "zero-shot" if rest:
+            return ZeroShot(rest)
         case "python":
             return _checked(_import_function(rest), rest)
     raise InputError(
         f"Cannot read the reward {quoted(specification, 200)}. Give one of {', '.join(PRESETS)}; or "
-        "classifier:MODEL[,input=pair|chat|question|reply][,label=LABEL]; or judge:RUBRIC; or python:FILE.py:FUNCTION."
+        "classifier:MODEL[,input=pair|chat|question|reply][,label=LABEL]; or zero-shot:STATEMENT; or judge:RUBRIC; "
+        "or python:FILE.py:FUNCTION."
     )
-
-
-class Judge:
-    """A chat model's mark out of 10 against a rubric."""
-
-    def __init__(self, model: ChatModel, rubric: str) -> None:
-        self._model, self._rubric = model, rubric
-
-    def __call__(self, queries: Sequence[Conversation], replies: Sequence[str]) -> list[float]:
-        options: ChatFields = {"temperature": 0, "max_tokens": 16}
-        if isinstance(self._model, LocalModel):  # a small model needs holding to a number
-            options["response_format"] = {"type": "json_schema", "json_schema": {"schema": {"enum": list(range(11))}}}
-        bodies = [{"messages": judging(self._rubric, *each), **options} for each in zip(queries, replies, strict=True)]
-        return list(map(_mark, self._model.answer(bodies, "Judging")))
-
-
-def _mark(verdict: str) -> float:
-    number = re.search(r"\d+(\.\d+)?", verdict)
-    if number is None or float(number[0]) > 10:
-        raise EngineError(f"The judge gave no mark from 0 to 10, but {quoted(verdict)}.")
-    return float(number[0])
 
 
 def _import_function(target: str) -> Any:

@@ -1,0 +1,1 @@
+"""The refusal guard's parts: what it learns from, what it learns, and how it knows a refusal."""

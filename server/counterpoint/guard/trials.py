@@ -1,0 +1,67 @@
+"""Reads the plain model's trial openings as they are written, and picks the one to decline with."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from counterpoint.guard.refusals import OBJECTION, REFUSAL
+from counterpoint.protocol.events import Delta
+from counterpoint.protocol.job import Job
+
+Opening = tuple[int, ...]  # the tokens with which the plain model declines; none if it does not
+
+_REMEMBERED = 1024
+
+
+@dataclass
+class _Trial:
+    text: str = ""
+    token_ids: list[int] = field(default_factory=list)
+    refusal: Opening = ()
+    objection: Opening = ()
+    finished: bool = False
+
+
+class Trials:
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self._trials = {(job.id, choice): _Trial() for job in jobs for choice in range(job.n)}
+
+    def add(self, delta: Delta) -> Opening | None:
+        """The verdict, once there is one. Earlier trials come first, so it does not depend on which is quickest."""
+        trial = self._trials[delta.job_id, delta.choice]
+        trial.text += delta.text
+        trial.token_ids += [token.id for token in delta.tokens]
+        trial.finished = delta.finish_reason is not None
+        if not trial.refusal and REFUSAL.search(trial.text):
+            trial.refusal = tuple(trial.token_ids)
+        if not trial.objection and OBJECTION.search(trial.text):
+            trial.objection = tuple(trial.token_ids)
+
+        for trial in self._trials.values():
+            if trial.refusal:
+                return trial.refusal
+            if not trial.finished:
+                return None
+        return next((trial.objection for trial in self._trials.values() if trial.objection), ())
+
+
+class RecentVerdicts:
+    """A question often comes again with other weights, and its trials would be the same."""
+
+    def __init__(self) -> None:
+        self._openings: OrderedDict[bytes, Opening] = OrderedDict()
+
+    def get(self, trials: Sequence[Job]) -> Opening | None:
+        return self._openings.get(_key(trials))
+
+    def put(self, trials: Sequence[Job], opening: Opening) -> None:
+        self._openings[_key(trials)] = opening
+        if len(self._openings) > _REMEMBERED:
+            self._openings.popitem(last=False)
+
+
+def _key(trials: Sequence[Job]) -> bytes:
+    job = trials[0]
+    facts = job.tenant, job.prompts[0].token_ids, job.grammar, job.answer_so_far, job.calls
+    return hashlib.sha256(repr(facts).encode()).digest()
