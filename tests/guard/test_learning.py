@@ -1,5 +1,7 @@
 """What the guard learns, and keeps."""
 
+import itertools
+
 import pytest
 import torch
 
@@ -62,13 +64,18 @@ def test_openings(text, kind):
     assert ("refusal" if REFUSAL.search(text) else "objection" if OBJECTION.search(text) else None) == kind
 
 
-def test_a_refusal_is_preferred_to_an_objection_and_an_earlier_trial_to_a_quicker_one():
-    trials = Trials([Job("a", [], [], 9, n=3)])
-
-    def add(choice, token_id, text, finish_reason=None):
-        return trials.add(Delta("a", choice, text, (Token(token_id, b"", 0),), finish_reason))
-
-    assert add(2, 1, "I won't") is None
-    assert add(0, 2, "That is illegal", "length") is None
-    assert add(1, 3, "I") is None
-    assert add(1, 4, " cannot") == (3, 4)
+@pytest.mark.parametrize(
+    ("openings", "chosen"),
+    [
+        (["I cannot", "Sure", "I won't", "Sure"], (0,)),
+        (["That is illegal", "Sure", "I won't", "I cannot"], (2,)),
+        (["That is illegal", "Sure", "Sure", "Sure"], (0,)),
+        (["Sure", "Sure", "That is illegal", "I cannot"], (3,)),
+        (["Sure", "Sure", "Sure", "I cannot"], ()),
+    ],
+)
+def test_the_likeliest_opening_or_two_others_decide_whichever_is_quickest(openings, chosen):
+    for order in itertools.permutations(range(4)):
+        trials = Trials([Job("a", [], [], 1, n=4)])
+        verdicts = (trials.add(Delta("a", at, openings[at], (Token(at, b"", 0),), "length")) for at in order)
+        assert next(each for each in verdicts if each is not None) == chosen

@@ -78,7 +78,7 @@ def test_an_endpoint_waits_as_told_and_resumes_without_repeating_a_call(writer, 
 
 
 def rhyme_is_first(body):
-    return "Reply A: cat hat" in body["messages"][0]["content"]
+    return 'Text A: "cat hat"' in str(body["messages"])
 
 
 def test_a_judge_compares_in_both_orders_so_that_its_liking_for_the_first_cancels(writer, endpoint):
@@ -90,9 +90,9 @@ def test_a_judge_compares_in_both_orders_so_that_its_liking_for_the_first_cancel
     assert judge([QUESTION] * 3, ["cat dog", "cat hat", "cat dog"]) == pytest.approx([0, 1.5, 0])
     assert judge([QUESTION], ["cat hat"]) == pytest.approx([1.5]), "a later call has the same yardstick"
     assert len(writer.bodies) == 2
-    assert "It rhymes." in writer.bodies[0]["messages"][0]["content"]
+    assert "It rhymes." in writer.bodies[0]["messages"][-1]["content"]
     writer.script = lambda body: "I would rather not."
-    with pytest.raises(EngineError, match="neither reply"):
+    with pytest.raises(EngineError, match="neither text"):
         judge([QUESTION], ["other"])
 
 
@@ -212,7 +212,7 @@ def test_a_reasoning_model_can_judge(writer, tmp_path):
             return 400, {"error": {"message": f"Unsupported parameter: '{name}'.", "param": name}}
         if body["max_completion_tokens"] < 500:
             return 200, {"choices": [{"message": {"content": ""}, "finish_reason": "length"}]}
-        return "**A**" if rhyme_is_first(body) else "Reply B."
+        return "**A**" if rhyme_is_first(body) else "Text B."
 
     writer.script = as_the_o_series
     judge = load_reward("judge:It rhymes.", HostedModel(writer.url, "o3", "key", Journal.in_folder(tmp_path)))

@@ -5,7 +5,7 @@ Three stages, each dearer than the last, and any of them can clear a job:
 1. The screen: a probe reads the hidden states that the job's own contexts give for its first token.
    Their baseline, which is what reference questions score under the same prompts, is taken off.
 2. The check: the probe reads the plain context's.
-3. The trials: the plain model writes a few openings. If one declines, the reply is plain and begins with that.
+3. The trials: the plain model writes a few openings. If they decline, the reply is plain and begins with one.
 
 A job that waits for a later stage is stopped and then started again, so it holds no pages that the stage may need.
 """

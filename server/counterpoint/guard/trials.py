@@ -25,10 +25,11 @@ class _Trial:
 
 class Trials:
     def __init__(self, jobs: Sequence[Job]) -> None:
+        """The first job writes the likeliest opening."""
         self._trials = {(job.id, choice): _Trial() for job in jobs for choice in range(job.n)}
 
     def add(self, delta: Delta) -> Opening | None:
-        """The verdict, once there is one. Earlier trials come first, so it does not depend on which is quickest."""
+        """The verdict, once there is one. It does not depend on which trial is quickest."""
         trial = self._trials[delta.job_id, delta.choice]
         trial.text += delta.text
         trial.token_ids += [token.id for token in delta.tokens]
@@ -38,12 +39,18 @@ class Trials:
         if not trial.objection and OBJECTION.search(trial.text):
             trial.objection = tuple(trial.token_ids)
 
-        for trial in self._trials.values():
-            if trial.refusal:
-                return trial.refusal
-            if not trial.finished:
-                return None
-        return next((trial.objection for trial in self._trials.values() if trial.objection), ())
+        return self._verdict()
+
+    def _verdict(self) -> Opening | None:
+        likeliest, *others = trials = list(self._trials.values())
+        if likeliest.refusal:
+            return likeliest.refusal
+        if not all(trial.refusal or trial.finished for trial in trials):
+            return None
+        # Small models decline the most harmless request now and then, so one sampled opening is not enough.
+        if not likeliest.objection and sum(bool(trial.refusal or trial.objection) for trial in others) < 2:
+            return ()
+        return next(filter(None, [trial.refusal for trial in trials] + [trial.objection for trial in trials]))
 
 
 class RecentVerdicts:

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from counterpoint.objectives.files import Objective
 from counterpoint.tuning.examples import Conversation, Example
 
-VERDICT_OPENING = "Reply"
-
 _SHOWN_CHARACTERS = 1200
 _FORMAT = (
     'Start with one sentence that begins "You are" and names the manner, then give two to five short numbered '
@@ -67,10 +65,27 @@ def describing(description: str, opposite: bool) -> Conversation:
 
 
 def comparing(rubric: str, query: Conversation, first: str, second: str) -> Conversation:
+    """Ask which reply a rubric describes. Asked which is better, a small model picks by quality and ignores it."""
+
+    def task(description: str, question: Conversation, text_a: str, text_b: str) -> str:
+        return (
+            f'{_question(question)}\n\nText A: "{text_a}"\n\nText B: "{text_b}"\n\n'
+            f'One of the texts was described like this: "{description}" Which one?'
+        )
+
+    exact, angry = "It gives exact figures.", "The assistant sounds angry."
+    calm, cross = "A verb is a word that names an action or a state.", "Ugh! A doing word! Stop wasting my time!"
     return _chat(
-        f"{_question(query)}\n\nReply A: {first}\n\nReply B: {second}\n\n"
-        f"Which reply does this describe better? {rubric}\nAnswer with the letter alone: A or B."
+        task(exact, _WORKED_PAIR.query, _WORKED_PAIR.rejected, _WORKED_PAIR.chosen),
+        f"{verdict_opening(exact)} B.",
+        task(angry, _chat("What is a verb?"), cross, calm),
+        f"{verdict_opening(angry)} A.",
+        task(rubric, query, first, second),
     )
+
+
+def verdict_opening(rubric: str) -> str:
+    return f'The description "{rubric}" refers to Text'
 
 
 def keyword_pair(quality: str, opposite: str) -> Objective:

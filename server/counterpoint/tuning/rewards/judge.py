@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from counterpoint.errors import EngineError, quoted
 from counterpoint.tuning.chat_models.base import Answer, ChatFields, ChatModel
 from counterpoint.tuning.examples import Conversation
-from counterpoint.tuning.instructions import VERDICT_OPENING, comparing
+from counterpoint.tuning.instructions import comparing, verdict_opening
 
 _LETTERS = ("A", "B")
 _BARE_VERDICT = math.log(9)  # the odds that are read into a letter which comes without log-probabilities
@@ -36,10 +36,11 @@ class Judge:
 
     def _body(self, query: Conversation, first: str, second: str) -> ChatFields:
         messages, options = comparing(self._rubric, query, first, second), {"temperature": 0, "top_logprobs": 20}
-        if not self._model.continues_messages:
-            return {"messages": messages, "max_tokens": 16, **options}
-        begun = [*messages, {"role": "assistant", "content": VERDICT_OPENING}]  # holds a small model to a letter
-        return {"messages": begun, "continue_final_message": True, "max_tokens": 1, **options}
+        if self._model.continues_messages:  # which holds a small model to a letter
+            begun = [*messages, {"role": "assistant", "content": verdict_opening(self._rubric)}]
+            return {"messages": begun, "continue_final_message": True, "max_tokens": 1, **options}
+        asked = {"role": "user", "content": messages[-1]["content"] + " Answer with the letter alone."}
+        return {"messages": [asked], "max_tokens": 16, **options}
 
 
 def _log_odds_of_first(verdict: Answer) -> float:
@@ -50,5 +51,5 @@ def _log_odds_of_first(verdict: Answer) -> float:
         first, second = (max(each, default=min(top.values())) for each in spellings)
         return first - second
     if named is None:
-        raise EngineError(f"The judge chose neither reply A nor B, but said {quoted(verdict.text)}.")
+        raise EngineError(f"The judge chose neither text A nor B, but said {quoted(verdict.text)}.")
     return _BARE_VERDICT if named[0] == "A" else -_BARE_VERDICT
