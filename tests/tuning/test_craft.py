@@ -120,8 +120,11 @@ def craft(writer, tmp_path, monkeypatch):
         if len(body["messages"]) == 3:
             return PROMPTS["formal"][sides[body["seed"] % 4]].replace("You are", "<script>You are")
         text = body["messages"][0]["content"]
-        words = text.partition("Reply: ")[2].partition("Rubric")[0].split()
-        return str(min(10, sum(len(word) > 7 for word in words))) if "Rubric" in text else f"A reply {body['seed']}."
+        if "Text A: " not in text:
+            return f"A reply {body['seed']}."
+        texts = text.partition("Text A: ")[2].partition("One of the texts")[0].split("Text B: ")
+        first, second = (sum(len(word) > 7 for word in each.split()) for each in texts)
+        return "A" if first >= second else "B"
 
     writer.script = script
     sizes = "--pool-queries 2 --candidates 2 --held-out 16 --test 8 --reply-tokens 20 --rounds 1"
