@@ -64,7 +64,7 @@ def main() -> None:
     for placement, name in itertools.product(args.placements, names):
         steering = {"rule": args.rule, "placement": placement}
         declined, guarded = refusals({"preference": {name: 1}, "steering": steering}, f"{name}, {placement}")
-        gain = paired_gain(list(map(float, declined)), list(map(float, plain)))
+        gain = paired_gain(declined, plain)
         print(f"| {name} | {placement} | {sum(declined)} | {points(gain)} | {guarded} |", flush=True)
 
     # Under `tail` every request gets the check, which no objective has a say in. So no pair is guarded more often.

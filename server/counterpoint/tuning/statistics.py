@@ -27,7 +27,7 @@ def estimate(samples: ArrayLike, statistic: Callable[..., Any] = np.mean, resamp
 
 def paired_gain(scores: ArrayLike, baseline: ArrayLike) -> Estimate:
     """The mean difference on the same queries."""
-    return estimate(np.subtract(scores, baseline))
+    return estimate(np.subtract(scores, baseline, dtype=float))
 
 
 def rank_correlation(first: Sequence[float], second: Sequence[float]) -> float:
