@@ -50,7 +50,7 @@ latest_oracle = functools.lru_cache(1)(CachedOracle)
 def pair(request, tiny_model):
     name, kernels = request.param
     name = tiny_model(name) if name in FAMILIES else name
-    return LLM(name, dtype="float32", kernels=kernels, kv_cache_gib=0.5), latest_oracle(name)
+    return LLM(name, dtype="float32", kernels=kernels, kv_cache_gib=0.5, guard="off"), latest_oracle(name)
 
 
 def test_alone(pair):

@@ -25,7 +25,7 @@ def test_a_reply_ends_with_the_templates_turn_whatever_the_configs_name(llm, tmp
             json.dumps(fields | ({"eos_token_id": 0} if "eos_token_id" in fields else {"eos_token": "<|endoftext|>"}))
         )
     question, options = "What is the capital of France?", {"temperature": 0, "max_tokens": 40}
-    (reply,) = LLM(tmp_path, kv_cache_gib=0.05).chat(question, **options)
+    (reply,) = LLM(tmp_path, kv_cache_gib=0.05, guard="off").chat(question, **options)
     assert (reply.choices[0].finish_reason, reply.text) == ("stop", llm.chat(question, **options)[0].text)
 
 

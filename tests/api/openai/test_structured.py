@@ -19,7 +19,7 @@ DECIMAL = {"anyOf": [{"type": "number"}, {"type": "string", "pattern": r"^(?!^[-
 def tool_server(tmp_path_factory):
     template = tmp_path_factory.mktemp("template") / "tools.jinja"
     template.write_text(tool_template(*CALL_FORMATS["tagged"]))
-    with serving(SMOL, "--chat-template", template, "--kv-cache-gib", 0.2) as running:
+    with serving(SMOL, "--chat-template", template, "--kv-cache-gib", 0.2, "--guard", "off") as running:
         yield running
 
 
