@@ -9,13 +9,15 @@ from bench.report import ratios, spread, table
 from bench.workload import OBJECTIVES, Task, tokens_per_second
 from counterpoint.tuning.examples import distinct_queries, read_examples
 
-_FIRST_TOKENS = 12  # questions in each repeat
+_FIRST_TOKENS = 10  # questions in each repeat
 
 
-def measure(start_server, options, _questions, targets):
+def measure(start_server, options, questions, targets):
     queries = distinct_queries(read_examples(options.questions))
     random.Random(0).shuffle(queries)
-    unasked, names = iter(queries), itertools.cycle(OBJECTIVES)
+    if len(queries) < (needed := options.repeats * (_FIRST_TOKENS + options.clients[-1])):
+        raise SystemExit(f"--questions has {len(queries)}, and these repeats and clients need {needed}.")
+    unasked, names = itertools.cycle(queries), itertools.cycle(OBJECTIVES)
 
     def task(tokens, placement):
         preference = dict.fromkeys(itertools.islice(names, options.objectives), 1)
@@ -23,6 +25,8 @@ def measure(start_server, options, _questions, targets):
 
     with contextlib.ExitStack() as stack:
         off, on = (start_server(stack, options, "--guard", each, "--kv-cache-gib", 2) for each in ("off", "on"))
+        for server in (off, on):  # each objective prompt's pages and baseline are computed once, which is not timed
+            server.run(questions.tasks(1, len(OBJECTIVES), 1, length=12))
         rows = []
         for placement in ("head", "tail"):
             waits, speeds = {off: [], on: []}, {off: [], on: []}
