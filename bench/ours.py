@@ -36,7 +36,7 @@ class Counterpoint:
             head = await reader.readuntil(b"\r\n\r\n")
             if b" 200 " not in head:
                 raise RuntimeError(head + await reader.read(1000))
-            await reader.readuntil(b"\n\n")  # the role, which is sent before any token
+            await reader.readuntil(b"\n\n")  # the role
             while (frame := (await reader.readuntil(b"\n\n")).partition(b"data: ")[2]) != b"[DONE]\n\n":
                 chunk = json.loads(frame)
                 if chunk["choices"]:
