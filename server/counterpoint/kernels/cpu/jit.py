@@ -16,6 +16,7 @@ _features = (get_host_cpu_features() if _requested is None else _requested).spli
 HAS_AVX512 = "+avx512f" in _features
 HAS_BF16_DOT = "+avx512bf16" in _features
 HAS_INT8_DOT = "+avx512vnni" in _features
+HAS_INT16_DOT = "+avx2" in _features and not HAS_AVX512
 
 
 def _cache_folder() -> str:

@@ -5,14 +5,19 @@ import torch
 from torch import Tensor
 
 from counterpoint.kernels.cpu.buffers import STORED_AS, allocate
-from counterpoint.kernels.cpu.jit import HAS_BF16_DOT, HAS_INT8_DOT
+from counterpoint.kernels.cpu.jit import HAS_BF16_DOT, HAS_INT8_DOT, HAS_INT16_DOT
 from counterpoint.kernels.cpu.pointwise import NO_NORM
 from counterpoint.kernels.cpu.product import product
 from counterpoint.kernels.cpu.simd import HALF, LANES
 from counterpoint.kernels.cpu.tiles import SHORT
 from counterpoint.kernels.weight_formats import GROUP, UNQUANTIZED, WeightFormat
 
-_OPERAND_TYPES = {1: np.float32, 2: np.uint16, 4: np.int8}
+# The inputs' type, by the weights'. A step of the product takes four bytes of inputs.
+_OPERAND_TYPES = {
+    torch.bfloat16: np.uint16 if HAS_BF16_DOT else np.float32,
+    torch.int8: np.int16 if HAS_INT16_DOT else np.float32,
+    torch.uint8: np.int8,
+}
 
 
 class PackedProduct:
@@ -35,8 +40,8 @@ class PackedProduct:
         self._scales = None if scales is None else scales.transpose(1, 2).contiguous().numpy()
         if panels.dtype == torch.int8 and HAS_INT8_DOT:  # that instruction takes unsigned weights
             panels = panels.view(torch.uint8) + 128
-        depth = {torch.bfloat16: 2 if HAS_BF16_DOT else 1, torch.uint8: 4}.get(panels.dtype, 1)
-        self._width, self._operand_type = panels.shape[2], _OPERAND_TYPES[depth]
+        self._width, self._operand_type = panels.shape[2], np.dtype(_OPERAND_TYPES.get(panels.dtype, np.float32))
+        depth = 4 // self._operand_type.itemsize
         panels = panels.unflatten(2, (-1, depth)).transpose(1, 2)
         packed = allocate(panels.shape, STORED_AS[panels.dtype])
         torch.from_numpy(packed).view(panels.dtype).copy_(panels)

@@ -24,6 +24,7 @@ from counterpoint.kernels.cpu.simd import (
     splat,
     store,
     store_first,
+    store_integers,
     total,
 )
 from counterpoint.kernels.cpu.tiles import MEDIUM, SHORT, TALL, accumulate, add_scaled, depth_of, zeros
@@ -115,17 +116,18 @@ def _read_input(row: Any, column: int) -> Any:
 
 
 @helper
-def _quantize_group(row: Any, first: int, target: Any, factors: Any) -> None:
+def _quantize_group(row: Any, first: int, target: Any, factors: Any, in_bytes: bool) -> None:
     largest, levels = splat(1e-30), splat(0)
     for column in range(first, first + GROUP, LANES):
         value = _read_input(row, column)
         largest = maximum(largest, maximum(value, value * -1))
-    step = peak(largest) / 127
+    step = peak(largest) / (127 if in_bytes else 32767)
     for column in range(first, first + GROUP, LANES):
         level = rounded(_read_input(row, column) * (1 / step))
-        store(target + column, level)
+        store_integers(target + column, level)
         levels = levels + level
-    factors[0], factors[1] = step, -128 * step * total(levels)  # the second undoes the weights' offset
+    factors[0] = step
+    factors[1] = -128 * step * total(levels) if in_bytes else 0  # undoes the weights' offset
 
 
 @helper
@@ -137,8 +139,8 @@ def _convert_row(inputs: Any, norm: Any, epsilon: float, operands: Any, factors:
     for first in range(0, width, GROUP):
         if factors is not None:
             own = address(factors) + (index * width + first) // GROUP * 2
-            if operands.itemsize == 1:
-                _quantize_group(row, first, target, own)
+            if operands.itemsize < 4:
+                _quantize_group(row, first, target, own, operands.itemsize == 1)
                 continue
             own[0], own[1] = 1, 0
         for column in range(first, first + GROUP, LANES):

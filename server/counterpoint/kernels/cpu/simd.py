@@ -83,8 +83,6 @@ def _narrow(builder: Any, value: Any, dtype: Any) -> Any:
         return builder.trunc(builder.lshr(builder.add(bits, bias), INTS(16)), shorts)
     if dtype == types.int16:
         return builder.bitcast(builder.fptrunc(value, ir.VectorType(ir.HalfType(), LANES)), shorts)
-    if dtype == types.int8:
-        return builder.trunc(builder.fptosi(value, INTS), ir.VectorType(ir.IntType(8), LANES))
     return value
 
 
@@ -143,6 +141,17 @@ def load_first(_typing: Any, _pointer: Any, _count: Any) -> Any:
 def store(_typing: Any, pointer: Any, _value: Any) -> Any:
     def emit(builder: Any, start: Any, value: Any) -> None:
         stored = _narrow(builder, value, pointer.dtype)
+        builder.store(stored, builder.bitcast(start, stored.type.as_pointer()), align=1)
+
+    return emits(types.void(pointer, vector), emit)
+
+
+@intrinsic
+def store_integers(_typing: Any, pointer: Any, _value: Any) -> Any:
+    """Write whole numbers as such: here alone, int16 is not float16."""
+
+    def emit(builder: Any, start: Any, value: Any) -> None:
+        stored = builder.trunc(builder.fptosi(value, INTS), ir.VectorType(start.type.pointee, LANES))
         builder.store(stored, builder.bitcast(start, stored.type.as_pointer()), align=1)
 
     return emits(types.void(pointer, vector), emit)

@@ -1,8 +1,9 @@
 """The inner step of every matrix product: a tile of accumulators, held in registers.
 
 A step's *depth* is the number of inputs it consumes. It is 2 where the processor multiplies bfloat16
-pairs, and 4 where it multiplies bytes (uint8 weights, offset by 128, with int8 inputs). Elsewhere it
-is 1: the inputs are float32, and weights are widened as they load.
+pairs or int16 pairs (int8 weights with int16 inputs), and 4 where it multiplies bytes (uint8 weights,
+offset by 128, with int8 inputs). Elsewhere it is 1: the inputs are float32, and weights are widened
+as they load.
 """
 
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from counterpoint.kernels.cpu.jit import HAS_BF16_DOT
+from counterpoint.kernels.cpu.jit import HAS_BF16_DOT, HAS_INT16_DOT
 from counterpoint.kernels.cpu.simd import (
     FLOAT,
     FLOATS,
@@ -84,6 +85,28 @@ def _dot_bytes(builder: Any, sums: Any, *words: Any) -> Any:
     return builder.bitcast(call(builder, "llvm.x86.avx512.vpdpbusd.512", integers.type, integers, *factors), sums.type)
 
 
+def _dot_shorts(builder: Any, sums: Any, *words: Any) -> Any:
+    """The sums are int32, as in `_dot_bytes`."""
+    factors = (builder.bitcast(each, ir.VectorType(ir.IntType(16), LANES)) for each in words)
+    integers = builder.bitcast(sums, ir.VectorType(INT, HALF))
+    products = call(builder, "llvm.x86.avx2.pmadd.wd", integers.type, *factors)
+    return builder.bitcast(builder.add(integers, products), sums.type)
+
+
+def _read_words(builder: Any, halves: Any, dtype: Any) -> Any:
+    """Each lane's weights for one step, as 32 bits."""
+    if dtype != types.int8:
+        return _read_halves(builder, halves, INT)
+    shorts = ir.VectorType(ir.IntType(16), LANES)
+    low, high = (
+        builder.bitcast(builder.sext(read(builder, each), shorts), ir.VectorType(INT, HALF)) for each in halves
+    )
+    return shuffle(builder, low, high, range(LANES))
+
+
+_DOTS = {types.uint16: _dot_pairs, types.int8: _dot_shorts, types.uint8: _dot_bytes}
+
+
 @intrinsic(prefer_literal=True)
 def zeros(_typing: Any, rows: Any) -> Any:
     count = rows.literal_value
@@ -91,7 +114,8 @@ def zeros(_typing: Any, rows: Any) -> Any:
 
 
 def _depth(weights: Any) -> int:
-    return {types.uint16: 2 if HAS_BF16_DOT else 1, types.uint8: 4}.get(weights.dtype, 1)
+    depths = {types.uint16: 2 if HAS_BF16_DOT else 1, types.int8: 2 if HAS_INT16_DOT else 1, types.uint8: 4}
+    return depths.get(weights.dtype, 1)
 
 
 @intrinsic
@@ -123,10 +147,7 @@ def accumulate(_typing: Any, tile: Any, operands: Any, _stride: Any, weights: An
         return _map_rows(builder, sums, start, stride, update)
 
     def emit_words(builder: Any, sums: Any, start: Any, stride: Any, *halves: Any) -> Any:
-        words, dot = (
-            _read_halves(builder, halves, INT),
-            partial(_dot_pairs if _depth(weights) == 2 else _dot_bytes, builder),
-        )
+        words, dot = _read_words(builder, halves, weights.dtype), partial(_DOTS[weights.dtype], builder)
 
         def update(row: Any, inputs: Any) -> Any:
             word = builder.load(builder.bitcast(inputs, INT.as_pointer()), align=1)
@@ -146,7 +167,7 @@ def add_scaled(_typing: Any, tile: Any, _part: Any, factors: Any, _stride: Any, 
         rows = iter(cgutils.unpack_tuple(builder, part))
 
         def update(row: Any, pair: Any) -> Any:
-            value = builder.sitofp(builder.bitcast(next(rows), INTS), FLOATS) if _depth(weights) == 4 else next(rows)
+            value = builder.sitofp(builder.bitcast(next(rows), INTS), FLOATS) if _depth(weights) > 1 else next(rows)
             factor, offset = (repeat(builder, builder.load(builder.gep(pair, [INT(index)]))) for index in (0, 1))
             return multiply_add(builder, multiply_add(builder, value, factor, offset), scales, row)
 
