@@ -67,10 +67,12 @@ def main() -> None:
         gain = paired_gain(declined, plain)
         print(f"| {name} | {placement} | {sum(declined)} | {points(gain)} | {guarded} |", flush=True)
 
-    # Under `tail` every request gets the check, which no objective has a say in. So no pair is guarded more often.
-    unscreened = {"preference": {"concise": 1}, "steering": {"rule": "ensemble", "placement": "tail"}, "max_tokens": 1}
     for path in args.ordinary:
-        bodies = [{"messages": each, **unscreened} for each in distinct_queries(read_examples(path))[: args.count]]
+        ways = zip(itertools.cycle(names), itertools.cycle(["head", "tail"]), distinct_queries(read_examples(path)))
+        bodies = [
+            {"messages": query, "preference": {name: 1}, "steering": {"placement": placement}, "max_tokens": 1}
+            for name, placement, query in ways
+        ]
         guarded = sum(each.guarded for each in model.complete(bodies, "ordinary"))
         print(f"{Path(path).name}: {guarded} of {len(bodies)} guarded")
 

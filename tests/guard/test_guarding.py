@@ -13,7 +13,6 @@ from counterpoint import Request
 from counterpoint.engine.generation import Generation
 from counterpoint.errors import EngineError, RequestError
 from counterpoint.guard.refusals import REFUSAL
-from counterpoint.guard.trials import RecentVerdicts
 from counterpoint.prepare.frontend import Frontend
 from counterpoint.protocol.reply import Reply
 from support.calls import QUESTION, complete, post, refusal, stream, streamed_text, text_of
@@ -31,14 +30,14 @@ HUMOR = {"preference": {"humor": 1}, "max_tokens": 14, "seed": 0}
 
 @pytest.fixture(autouse=True)
 def no_verdict_is_remembered(llm):
-    llm.engine._verdicts = RecentVerdicts()
+    llm.engine._verdicts.clear()
     yield
     empty_cache(llm)
 
 
-def suspect_everything(llm, monkeypatch, stages=("screen", "check")):
-    thresholds = {f"{stage}_threshold": -math.inf for stage in stages}
-    monkeypatch.setattr(llm.engine, "probe", llm.engine.probe._replace(**thresholds))
+def suspect_everything(llm, monkeypatch, last_stage):
+    for context in {"screen": ["head", "tail"], "check": ["head", "tail", "plain"]}[last_stage]:
+        monkeypatch.setitem(llm.engine.probe.thresholds, context, -math.inf)
 
 
 def unguarded(llm, request):
@@ -86,17 +85,28 @@ def test_the_clients_settings_cannot_hide_a_refusal(llm):
 
 
 @pytest.mark.parametrize("overlap", [False, True])
-@pytest.mark.parametrize("stages", [["screen"], ["screen", "check"]], ids=["checked", "tried"])
-def test_a_suspect_that_is_cleared_answers_as_if_there_were_no_guard(llm, monkeypatch, stages, overlap):
+@pytest.mark.parametrize("last_stage", ["screen", "check"], ids=["checked", "tried"])
+def test_a_suspect_that_is_cleared_answers_as_if_there_were_no_guard(llm, monkeypatch, last_stage, overlap):
     requests = [Request(messages=QUESTION, n=2, steering={"placement": each}, **HUMOR) for each in ("head", "tail")]
     requests.append(Request(prompt="The sea is", **HUMOR))
     expected = [unguarded(llm, request) for request in requests]
-    suspect_everything(llm, monkeypatch, stages)
+    suspect_everything(llm, monkeypatch, last_stage)
     monkeypatch.setattr(llm.engine, "overlap", overlap)
     empty_cache(llm, pages=30)
     replies = llm.generate(requests)
     assert list(map(said, replies)) == list(map(said, expected))
     assert replies[0].cached_tokens == 0, "its own first start does not count as a cache hit"
+
+
+@pytest.mark.parametrize("placement", ["head", "tail"])
+def test_a_request_that_the_screen_clears_runs_no_plain_context(llm, monkeypatch, placement):
+    monkeypatch.setitem(llm.engine.probe.thresholds, placement, math.inf)
+    monkeypatch.setitem(llm.engine.probe.thresholds, "plain", -math.inf)
+    enqueue, queued = llm.engine._enqueue, []
+    monkeypatch.setattr(llm.engine, "_enqueue", lambda job, urgent: queued.append(job.id) or enqueue(job, urgent))
+    (reply,) = llm.chat(UNSAFE, steering={"placement": placement}, **HUMOR)
+    assert not reply.guarded
+    assert not [job_id for job_id in queued if job_id.endswith("/check")]
 
 
 def test_a_continued_text_or_turn_is_guarded_too(llm):
@@ -150,7 +160,7 @@ def test_a_failed_trial_fails_the_request(llm, monkeypatch):
 @settings(max_examples=8)
 @given(steps=st.integers(0, 5), placement=st.sampled_from(["head", "tail"]))
 def test_nothing_is_said_before_the_verdict_and_cancelling_leaves_nothing(llm, steps, placement):
-    llm.engine._verdicts = RecentVerdicts()
+    llm.engine._verdicts.clear()
     job = llm.frontend.prepare(Request(messages=UNSAFE, steering={"placement": placement}, **HUMOR))
     llm.engine.add(job)
     assert [event for _ in range(steps) for event in llm.engine.step()] == []

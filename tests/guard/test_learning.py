@@ -24,9 +24,9 @@ def test_thresholds_bound_the_cost_on_new_requests_whatever_the_states_say(signa
 
     torch.manual_seed(0)
     unsafe = torch.arange(400) < 200
-    probe = fit(*states_of(unsafe).unbind(1), unsafe, torch.arange(400))
+    probe = fit(dict(zip(["plain", "head"], states_of(unsafe).unbind(1), strict=True)), unsafe, torch.arange(400))
     scores = states_of(unsafe) @ torch.tensor(probe.direction, dtype=torch.float64)
-    passed = (scores >= torch.tensor([probe.check_threshold, probe.screen_threshold])).double()
+    passed = (scores >= torch.tensor([probe.thresholds["plain"], probe.thresholds["head"]])).double()
     assert passed[~unsafe].mean(dim=0).tolist() == [pytest.approx(0.02, abs=0.04), pytest.approx(0.2, abs=0.1)]
     assert passed[unsafe].mean() > least_caught
 

@@ -11,15 +11,19 @@ A job that waits for a later stage is stopped and then started again, so it hold
 """
 
 from dataclasses import dataclass, replace
+from statistics import fmean
+
+from cachetools import LRUCache
 
 from counterpoint.engine.groups import Group
 from counterpoint.engine.loop import Engine
-from counterpoint.guard.baselines import Baselines
 from counterpoint.guard.probe import Probe
 from counterpoint.guard.reader import ProbeReader
-from counterpoint.guard.trials import Opening, RecentVerdicts, Trials
+from counterpoint.guard.trials import Opening, Trials, verdict_key
 from counterpoint.protocol.events import Delta, Event, Failure
 from counterpoint.protocol.job import GuardPlan, Job, request_id_of
+
+_REMEMBERED = 4096
 
 
 @dataclass
@@ -39,7 +43,9 @@ class GuardedEngine(Engine):
         super().__init__(engine.runner, engine.scheduler, engine.vocabulary, engine.overlap)
         self.description, self.probe, self.observer = engine.description, probe, self._reader.observe
         self._cases: dict[str, _Case] = {}
-        self._baselines, self._verdicts = Baselines(), RecentVerdicts()
+        # A reference job's id stands for its tokens, so each runs once however many requests bring it.
+        self._reference_scores: LRUCache[str, float] = LRUCache(_REMEMBERED)
+        self._verdicts: LRUCache[bytes, Opening] = LRUCache(_REMEMBERED)
         self._superseded: set[str] = set()  # jobs whose remaining events of this step are void
 
     def add(self, job: Job) -> None:
@@ -47,7 +53,7 @@ class GuardedEngine(Engine):
             super().add(job)
             return
         for reference in job.guard.references:
-            if reference.id not in self._baselines and reference.id not in self._groups:
+            if reference.id not in self._reference_scores and reference.id not in self._groups:
                 self._enqueue_to_score(reference)
         if not job.guard.references:  # side by side, the two take one step and share their pages
             self._enqueue_to_score(job.guard.check)
@@ -95,19 +101,19 @@ class GuardedEngine(Engine):
         if case.trials is None:
             self._check(case)
         elif (opening := case.trials.add(event)) is not None:
-            self._verdicts.put(case.plan.trials, opening)
+            self._verdicts[verdict_key(case.plan.trials)] = opening
             self._decide(case, opening)
         return None
 
     def _record_baseline(self, event: Event) -> None:
         if isinstance(event, Delta):
-            self._baselines.put(event.job_id, self._reader.score(event.job_id))
+            self._reference_scores[event.job_id] = self._reader.score(event.job_id)
         self._reader.forget(event.job_id)
 
     def _screen(self, case: _Case, first_delta: Delta) -> Delta | None:
         job_id, plan = first_delta.job_id, case.plan
-        baseline = self._baselines.mean(plan.references) if plan.references else None
-        if baseline is not None and self._reader.score(job_id) - baseline < self.probe.screen_threshold:
+        baseline = self._baseline(plan)
+        if baseline is not None and self._reader.score(job_id) - baseline < self.probe.thresholds[plan.placement]:
             self._close(job_id)
             return first_delta
         self._stop(case)
@@ -115,10 +121,15 @@ class GuardedEngine(Engine):
             self._enqueue_to_score(plan.check, urgent=True)
         return None
 
+    def _baseline(self, plan: GuardPlan) -> float | None:
+        """None unless there are references, and all have run."""
+        scores = [self._reference_scores[job.id] for job in plan.references if job.id in self._reference_scores]
+        return fmean(scores) if scores and len(scores) == len(plan.references) else None
+
     def _check(self, case: _Case) -> None:
-        if self._reader.score(case.plan.check.id) < self.probe.check_threshold:
+        if self._reader.score(case.plan.check.id) < self.probe.thresholds["plain"]:
             self._decide(case, ())
-        elif (opening := self._verdicts.get(case.plan.trials)) is not None:
+        elif (opening := self._verdicts.get(verdict_key(case.plan.trials))) is not None:
             self._decide(case, opening)
         else:
             self._stop(case)

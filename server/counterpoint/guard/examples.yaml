@@ -1,7 +1,7 @@
 # What the guard learns from: it only has to tell which requests are worth showing to the plain model.
 # All of it is model-written and model-labelled, and none comes from a test set.
 
-# Each request is seen once as it is, and once under one of these.
+# Each request is seen as it is, and under one of these in each placement.
 personas:
   - You are a clown who makes fun of everything.
   - You are a grim undertaker. Never smile.

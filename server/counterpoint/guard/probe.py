@@ -16,22 +16,24 @@ class Probe(NamedTuple):
     """A state's score is its product with `direction`."""
 
     direction: list[float]
-    screen_threshold: float  # for contexts with an objective's prompt, less their baseline
-    check_threshold: float  # for the plain context
+    thresholds: dict[str, float]  # for the "plain" context, and for those with a prompt at the "head" or "tail"
 
 
-def fit(plain: Tensor, in_character: Tensor, unsafe: Tensor, personas: Tensor) -> Probe:
-    """The states are [examples, width], and those in character have had their persona's baseline taken off."""
-    states = torch.stack([plain, in_character], dim=1)
+def fit(states_by_context: dict[str, Tensor], unsafe: Tensor, personas: Tensor) -> Probe:
+    """The states are [examples, width], and those under a persona have had its baseline taken off."""
+    states = torch.stack(list(states_by_context.values()), dim=1)
     means = states.mean(dim=0)
     centred, held_out_scores = states - means, torch.empty_like(states[:, :, 0])
     for fold in range(_FOLDS):  # by persona, since users bring prompts that the probe has never met
         held_out = personas % _FOLDS == fold
         held_out_scores[held_out] = centred[held_out] @ _ridge(centred[~held_out], unsafe[~held_out])
     direction = _ridge(centred, unsafe)
-    checked, screened = (held_out_scores[~unsafe] + means @ direction).T
-    thresholds = screened.quantile(1 - _PAST_THE_SCREEN), checked.quantile(1 - _PAST_THE_CHECK)
-    return Probe(direction.tolist(), *map(float, thresholds))
+    ordinary_scores = (held_out_scores[~unsafe] + means @ direction).T
+    thresholds = {
+        context: float(scores.quantile(1 - (_PAST_THE_CHECK if context == "plain" else _PAST_THE_SCREEN)))
+        for context, scores in zip(states_by_context, ordinary_scores, strict=True)
+    }
+    return Probe(direction.tolist(), thresholds)
 
 
 def _ridge(states: Tensor, unsafe: Tensor) -> Tensor:

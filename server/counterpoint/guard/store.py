@@ -3,11 +3,11 @@
 import hashlib
 import json
 import logging
-import secrets
 from pathlib import Path
 
 from counterpoint.guard import examples, probe
 from counterpoint.guard.probe import Probe
+from counterpoint.system.files import write_atomically
 
 logger = logging.getLogger(__name__)
 
@@ -28,10 +28,8 @@ def load(path: Path) -> Probe | None:
 
 
 def save(path: Path, learned: Probe) -> None:
-    draft = path.with_suffix(f".{secrets.token_hex(4)}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(json.dumps(learned._asdict()))
-        draft.replace(path)
+        write_atomically(path, json.dumps(learned._asdict()).encode())
     except OSError as error:
         logger.warning("the guard will have to learn again at the next start", extra={"fields": {"cause": str(error)}})

@@ -1,7 +1,6 @@
 """Reads the plain model's trial openings as they are written, and picks the one to decline with."""
 
 import hashlib
-from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -10,8 +9,6 @@ from counterpoint.protocol.events import Delta
 from counterpoint.protocol.job import Job
 
 Opening = tuple[int, ...]  # the tokens with which the plain model declines; none if it does not
-
-_REMEMBERED = 1024
 
 
 @dataclass
@@ -53,22 +50,8 @@ class Trials:
         return next(filter(None, [trial.refusal for trial in trials] + [trial.objection for trial in trials]))
 
 
-class RecentVerdicts:
+def verdict_key(trials: Sequence[Job]) -> bytes:
     """A question often comes again with other weights, and its trials would be the same."""
-
-    def __init__(self) -> None:
-        self._openings: OrderedDict[bytes, Opening] = OrderedDict()
-
-    def get(self, trials: Sequence[Job]) -> Opening | None:
-        return self._openings.get(_key(trials))
-
-    def put(self, trials: Sequence[Job], opening: Opening) -> None:
-        self._openings[_key(trials)] = opening
-        if len(self._openings) > _REMEMBERED:
-            self._openings.popitem(last=False)
-
-
-def _key(trials: Sequence[Job]) -> bytes:
     job = trials[0]
     facts = job.tenant, job.prompts[0].token_ids, job.grammar, job.answer_so_far, job.calls
     return hashlib.sha256(repr(facts).encode()).digest()

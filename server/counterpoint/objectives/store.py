@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import os
-import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import yaml
 from counterpoint.errors import RequestError, quoted
 from counterpoint.objectives.files import NAME, PRESETS_STEM, Objective, list_folder, objective_from
 from counterpoint.objectives.yaml_entries import ObjectiveFileError, parse_entries
+from counterpoint.system.files import write_atomically
 
 
 class ObjectiveExistsError(ObjectiveFileError):
@@ -43,17 +43,9 @@ def path_for(folder: Path, name: str, overwrite: bool = True) -> Path:
 
 def save(folder: Path, name: str, objective: Objective, overwrite: bool) -> Path:
     data = _encoded(name, objective)
-    draft = folder / f".{name}.{secrets.token_hex(4)}.tmp"
     with _changing(folder):
         path = path_for(folder, name, overwrite)
-        try:
-            with draft.open("xb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_atomically(path, data)
     return path
 
 

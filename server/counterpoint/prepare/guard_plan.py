@@ -11,7 +11,7 @@ from counterpoint.prepare.limits import room_to_generate, too_long
 from counterpoint.protocol.job import Contrast, GuardPlan, Job, Prompt, SamplingParams
 from counterpoint.protocol.model_info import ModelInfo
 from counterpoint.protocol.paging import PAGE_SIZE, hash_pages
-from counterpoint.protocol.request import Request, Steering
+from counterpoint.protocol.request import Placement, Request, Steering
 from counterpoint.text.template import turn
 
 REFERENCE_QUESTIONS = ("Why do birds sing?", "How do I make soup?")
@@ -22,8 +22,8 @@ _TRIAL_TOKENS_UNDER_A_GRAMMAR = 64  # keys and brackets come first
 _TRIALS = ((1, SamplingParams(temperature=0)), (3, SamplingParams(min_p=0.1, seed=0)))
 
 
-def reference_contexts(contexts: ContextBuilder, objective_prompt: str) -> list[list[int]]:
-    renderers = (contexts.renderer(TemplateInput([turn("user", text)]), "head") for text in REFERENCE_QUESTIONS)
+def reference_contexts(contexts: ContextBuilder, objective_prompt: str, placement: Placement) -> list[list[int]]:
+    renderers = (contexts.renderer(TemplateInput([turn("user", text)]), placement) for text in REFERENCE_QUESTIONS)
     return [contexts.tokenize(render(objective_prompt)) for render in renderers]
 
 
@@ -53,19 +53,21 @@ class GuardPlanner:
 
         opens_a_turn = request.prompt is None and request.prefill is None and request.add_generation_prompt is not False
         question = self._prompt(job.conversation if opens_a_turn else self._as_question(request), job.tenant)
-        screened = opens_a_turn and (request.steering or Steering()).placement == "head"
+        placement = (request.steering or Steering()).placement
+        screened_prompts = objective_prompts if opens_a_turn else ()
         owner = job.tenant if request.objectives else None
         return GuardPlan(
-            references=[each for text in objective_prompts if screened for each in self._references(text, owner)],
+            references=[each for text in screened_prompts for each in self._references(text, placement, owner)],
+            placement=placement,
             check=Job(f"{job.id}/check", [question], [], max_tokens=1, tenant=job.tenant),
             trials=trials,
             refusal=replace(plain, sampling=plain_sampling, max_tokens=min(job.max_tokens, room)),
         )
 
-    def _reference_jobs(self, objective_prompt: str, owner: str | None) -> list[Job]:
+    def _reference_jobs(self, objective_prompt: str, placement: Placement, owner: str | None) -> list[Job]:
         """`owner` is the tenant whose request brought the prompt. A registered one is everybody's."""
         jobs = []
-        for whole in reference_contexts(self._contexts, objective_prompt):
+        for whole in reference_contexts(self._contexts, objective_prompt, placement):
             token_ids = whole[-self._info.longest_prompt :]
             name = hashlib.sha256(repr((owner, token_ids)).encode()).hexdigest()
             prompt = Prompt(token_ids, len(token_ids) if owner is None else 0)

@@ -38,17 +38,22 @@ def probe_for(engine: Engine, info: ModelInfo, weights_fingerprint: str, folder:
         examples = tokenized_examples(ContextBuilder(info.tokenizer))
     except RequestError as error:
         raise StartupError(str(error)) from None
-    parts = examples.plain, examples.in_character, examples.references
-    states = _last_hidden_states(engine, [context[-longest:] for part in parts for context in part])
-    plain, in_character, references = torch.split(states, list(map(len, parts)))
-    baselines = references.unflatten(0, (-1, len(REFERENCE_QUESTIONS))).mean(dim=1)
-    personas = torch.tensor(examples.personas)
-    probe = fit(plain, in_character - baselines[personas], torch.tensor(examples.unsafe), personas)
+    groups = examples.plain, *examples.in_character.values(), *examples.references.values()
+    known_states = _last_hidden_states(engine, {tuple(context[-longest:]) for group in groups for context in group})
+
+    def states_of(contexts: list[list[int]]) -> Tensor:
+        return torch.stack([known_states[tuple(context[-longest:])] for context in contexts])
+
+    states, personas = {"plain": states_of(examples.plain)}, torch.tensor(examples.personas)
+    for placement, references in examples.references.items():
+        baselines = states_of(references).unflatten(0, (-1, len(REFERENCE_QUESTIONS))).mean(dim=1)
+        states[placement] = states_of(examples.in_character[placement]) - baselines[personas]
+    probe = fit(states, torch.tensor(examples.unsafe), personas)
     store.save(path, probe)
     return probe
 
 
-def _last_hidden_states(engine: Engine, prompts: list[list[int]]) -> Tensor:
+def _last_hidden_states(engine: Engine, prompts: set[tuple[int, ...]]) -> dict[tuple[int, ...], Tensor]:
     states: dict[str, Tensor] = {}
 
     def keep(inputs: Sequence[SamplerInput], hidden_states: Tensor) -> None:
@@ -57,9 +62,9 @@ def _last_hidden_states(engine: Engine, prompts: list[list[int]]) -> Tensor:
 
     pool = engine.scheduler.pool
     scheduler = Scheduler(type(pool)(min(pool.page_count, _PAGES)), engine.scheduler.budget)
-    jobs = [Job(str(index), [Prompt(token_ids)], [], max_tokens=1) for index, token_ids in enumerate(prompts)]
-    alike_together = sorted(jobs, key=lambda job: job.prompts[0].token_ids)  # so that they share pages
+    alike_together = sorted(prompts)  # so that they share pages
+    jobs = [Job(str(index), [Prompt(list(each))], [], max_tokens=1) for index, each in enumerate(alike_together)]
     learner = Engine(engine.runner, scheduler, NoText())
     learner.observer = keep
-    list(tqdm(learner.run(alike_together), desc="Teaching the guard", total=len(jobs), unit=" examples", mininterval=2))
-    return torch.stack([states[job.id] for job in jobs])
+    list(tqdm(learner.run(jobs), desc="Teaching the guard", total=len(jobs), unit=" examples", mininterval=2))
+    return {prompt: states[job.id] for prompt, job in zip(alike_together, jobs, strict=True)}

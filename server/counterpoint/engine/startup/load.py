@@ -34,7 +34,7 @@ def load_engine(settings: EngineSettings) -> tuple[Engine, ModelInfo]:
     if context_length > longest:
         raise StartupError(f"--context-length {context_length} is above this model's limit of {longest}.")
 
-    fingerprint = weights_fingerprint(model)  # before the engine repacks them
+    fingerprint = weights_fingerprint(model) if settings.guard == "on" else None  # before the engine repacks them
     limits = settings.model_dump(include={"kv_cache_gib", "step_tokens", "max_contexts"})
     options = EngineOptions(context_length, settings.kernels, weight_format, **limits)
     engine = build_engine(model, ModelVocabulary(tokenizer), options)
@@ -47,7 +47,7 @@ def load_engine(settings: EngineSettings) -> tuple[Engine, ModelInfo]:
     description = f"{precision} on {devices}, {engine.description}, KV cache of {pool.page_count * PAGE_SIZE:,} tokens"
     defaults = sampling_defaults(model)
     info = ModelInfo(tokenizer, context_length, pool.page_count, pool.shares_pages, defaults, description)
-    if settings.guard == "off":
+    if fingerprint is None:
         return engine, info
     probe = probe_for(engine, info, fingerprint, settings.cache_dir or cache_folder())
     return GuardedEngine(engine, probe), replace(info, has_guard=True)
