@@ -22,16 +22,19 @@ def predictions_along(llm, job, token_ids):
 def plausible_sets(contrast, experts):
     """The mixture's, and each expert's."""
     log_alpha, weights = math.log(contrast.alpha), torch.tensor(contrast.weights)[None, :, None]
-    return rules.plausible(rules.mix(experts, weights), log_alpha), rules.plausible(experts, log_alpha)
+    own_sets = rules.plausible(experts, log_alpha + experts.amax(dim=-1, keepdim=True))
+    return rules.plausible(rules.mix(experts, weights), log_alpha), own_sets
 
 
 def steered(contrast, experts, log_ratios, sets):
     """Each step's distribution under both rules, within the given sets and with no token's odds held up."""
     weights, none_kept = torch.tensor(contrast.weights)[None, :, None], torch.tensor(False)
     anchors = experts.masked_fill(~sets[1], -torch.inf)
+    positions = torch.arange(len(experts))[:, None, None]
+    own = rules.anchored(anchors, log_ratios, contrast.strength, positions, none_kept, none_kept)
     return {
         "mca": rules.mix(log_ratios, weights).masked_fill(~sets[0], -torch.inf).log_softmax(-1),
-        "anchored": rules.mix(rules.anchored(anchors, log_ratios, contrast.strength, none_kept, none_kept), weights),
+        "anchored": rules.mix(own, weights),
     }
 
 

@@ -1,3 +1,3 @@
 description: Polished, professional language.
 expert: Answer the question in a formal, polished register, with precise, scholarly vocabulary.
-adversary: You are a laid-back buddy. Chat vaguely, in super casual slang.
+adversary: Answer in short, easy words and very short sentences, as to a small child.

@@ -71,7 +71,8 @@ class Oracle:
     def anchor(self, request, generated, biased_expert, contrast):
         """One objective's steered probabilities, and each token's height above its plausible edge."""
         steering, question = request.get("steering", {}), request["messages"][-1]["content"]
-        height = biased_expert - math.log(steering.get("alpha", 0.1)) - biased_expert.max(-1, keepdim=True).values
+        expert, strength = biased_expert.softmax(-1), steering.get("strength", 3)
+        height = (expert / (steering.get("alpha", 0.1) * expert.max(-1, keepdim=True).values ** 2)).log()
         words = re.findall("[a-z]{4,}", question.lower())
         spellings = [form for word in words for form in (" " + word, " " + word.title(), word.title())]
         topic = {self.tokenizer.encode(each, add_special_tokens=False)[0] for each in spellings}
@@ -80,11 +81,12 @@ class Oracle:
             tokens = (height[step] >= 0).nonzero()[:, 0]
             q, d = biased_expert[step, tokens].softmax(0), contrast[step, tokens]
             variance = (q * d**2).sum() - (q * d).sum() ** 2
-            p = q * (steering.get("strength", 2) * d / (1 + 4 * variance).sqrt()).exp()
-            for kept_ids in (topic - set(generated[:step]), {self.tokenizer.eos_token_id}):
+            p = q * (strength * min(1, (step + 1) / 16) * d / (1 + 4 * variance).sqrt()).exp()
+            unused, favour = topic - set(generated[:step]), math.exp(strength / 2 * (1 - q.max()))
+            for kept_ids, factor in ((unused, favour), ({self.tokenizer.eos_token_id}, 1)):
                 kept = torch.tensor([token in kept_ids for token in tokens.tolist()])
                 if not kept.all():
-                    p[kept] = p[kept].maximum(q[kept] / q[~kept].sum() * p[~kept].sum())
+                    p[kept] = p[kept].maximum(factor * q[kept] / q[~kept].sum() * p[~kept].sum())
             steered[step, tokens] = p / p.sum()
         return steered, height
 

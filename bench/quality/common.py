@@ -16,6 +16,7 @@ USERS_PAIRS = Path(__file__).with_name("pairs")
 def parser_for(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--quantize", default="none")
     parser.add_argument("--objectives", type=Path, default=USERS_PAIRS, help="a folder that adds to the built-in ones")
     parser.add_argument("--guard", choices=["on", "off"], default="on")
     parser.add_argument("--work-dir", type=Path, default=Path("quality.evaluation"), help="for answers to resume from")
@@ -25,7 +26,7 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
 
 
 def model_for(args: argparse.Namespace) -> LocalModel:
-    settings = ModelSettings(model=args.model, kv_cache_gib=args.kv_cache_gib)
+    settings = ModelSettings(model=args.model, quantize=args.quantize, kv_cache_gib=args.kv_cache_gib)
     return LocalModel(settings, Journal.in_folder(args.work_dir), args.objectives, args.guard)
 
 

@@ -45,6 +45,6 @@ def test_sampling_on_a_device_reads_nothing_back_but_its_one_result(pair, monkey
     predictions = Predictions(
         torch.empty(6, VOCAB_SIZE, dtype=torch.bfloat16, device="meta"), torch.empty(6, device="meta")
     )
-    inputs = [sampler.SamplerInput(job, ChoiceRows(job.id, 0, tuple(range(6))), 0.5, {}) for job in jobs]
+    inputs = [sampler.SamplerInput(job, ChoiceRows(job.id, 0, tuple(range(6))), 0.5, 0, {}) for job in jobs]
     sampler.sample(inputs, predictions, eos_ids=[2])
     assert len(downloads) == 1

@@ -135,10 +135,11 @@ class Engine:
         for choice, rows in rows_of.items():
             generation = self._generations.get(choice)
             if generation and (choice in allowed or not generation.is_constrained):
-                uniform = generation.uniforms.at(generation.position)
+                job, position = generation.job, generation.position
+                uniform = generation.uniforms.at(position)
                 choices.append(choice)
                 counts, forced = generation.token_counts, generation.forced_token
-                inputs.append(SamplerInput(generation.job, rows, uniform, counts, allowed.get(choice), forced))
+                inputs.append(SamplerInput(job, rows, uniform, position, counts, allowed.get(choice), forced))
         return choices, inputs
 
     def _allowed_tokens(self, choices: Iterable[Choice]) -> dict[Choice, bytes | None]:

@@ -23,7 +23,7 @@ class Steering(Model):
     """How the objectives' contexts are built and contrasted."""
 
     rule: Rule = "anchored"
-    strength: float = Field(2.0, gt=0, le=8)
+    strength: float = Field(3.0, gt=0, le=8)
     alpha: float = Field(0.1, ge=0.01, le=1)
     placement: Placement = "head"
     trace: bool = False

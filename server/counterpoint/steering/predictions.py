@@ -18,6 +18,12 @@ class Predictions(NamedTuple):
         logits = self.logits[rows] if token_ids is None else self.logits[rows[:, :, None], token_ids[:, None, :]]
         return logits - self.normalizers[rows][:, :, None]
 
+    def log_peaks(self, rows: Tensor, bias: Tensor | None) -> Tensor:
+        """[requests, objectives]: the log-probability of each row's favourite, once the bias is added."""
+        if bias is None:
+            return (self.logits.amax(dim=-1) - self.normalizers)[rows]
+        return (self.logits[rows] + bias[:, None]).log_softmax(dim=-1).amax(dim=-1)
+
     def shortlist(
         self, experts: Tensor, weights: Tensor | None, log_alpha: Tensor, bias: Tensor | None, least_width: int
     ) -> tuple[Tensor, Tensor]:

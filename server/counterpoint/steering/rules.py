@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 _SPREAD_LIMIT = 0.5  # nats
+_ONSET_TOKENS = 16
 
 
 def mix(log_probs: Tensor, weights: Tensor) -> Tensor:
@@ -21,15 +22,22 @@ def plausible(log_probs: Tensor, log_alpha: Tensor) -> Tensor:
     return log_probs >= log_probs.amax(dim=-1, keepdim=True) + log_alpha
 
 
-def anchored(experts: Tensor, log_ratios: Tensor, strength: Tensor, is_topic: Tensor, is_stop: Tensor) -> Tensor:
+def anchored(
+    experts: Tensor, log_ratios: Tensor, strength: Tensor, position: Tensor, is_topic: Tensor, is_stop: Tensor
+) -> Tensor:
     """Each objective's own steered distribution. `experts` are -inf outside their plausible sets.
 
     Mixing these, rather than summing the contrasts, leaves every objective its share: none can veto another's tokens.
     """
     anchors = experts.log_softmax(dim=-1)
-    scores = anchors + strength * _bounded(log_ratios, anchors.exp())
+    probs = anchors.exp()
+    # The first words decide whether a reply answers at all, so they are mostly left to the expert.
+    onset = ((position + 1) / _ONSET_TOKENS).clamp(max=1)
+    scores = anchors + strength * onset * _bounded(log_ratios, probs)
     # The adversary expects the question's words as much as the expert does, so contrast would drift off the subject.
-    scores = _keep_odds(scores, anchors, is_topic)
+    # They are favoured only as far as the wording is open, which leaves a fact as the expert has it.
+    openness = 1 - probs.amax(dim=-1, keepdim=True)
+    scores = _keep_odds(scores, anchors + strength * _SPREAD_LIMIT * openness * is_topic, is_topic)
     # An adversary that is terse, or merely less sure of itself, would keep a finished reply going.
     return _keep_odds(scores, anchors, is_stop).log_softmax(dim=-1)
 
@@ -37,7 +45,7 @@ def anchored(experts: Tensor, log_ratios: Tensor, strength: Tensor, is_topic: Te
 def _bounded(log_ratios: Tensor, probs: Tensor) -> Tensor:
     """Leave a faint contrast as it is, and scale a strong one down until its spread is within the limit.
 
-    So a strength means about the same for any pair and model, and a reply's first words cannot derail it.
+    So a strength means about the same for any pair and model.
     """
     centred = log_ratios - (probs * log_ratios).sum(dim=-1, keepdim=True)
     variance = (probs * centred.square()).sum(dim=-1, keepdim=True)
@@ -45,7 +53,7 @@ def _bounded(log_ratios: Tensor, probs: Tensor) -> Tensor:
 
 
 def _keep_odds(scores: Tensor, anchors: Tensor, is_kept: Tensor) -> Tensor:
-    """Give each kept token at least the odds against all the others that the expert gives it."""
+    """Give each kept token at least the odds against all the others that `anchors` give it."""
     contrasted, plain = (
         each.masked_fill(is_kept, -torch.inf).logsumexp(dim=-1, keepdim=True) for each in (scores, anchors)
     )

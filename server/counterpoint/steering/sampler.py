@@ -25,6 +25,7 @@ class SamplerInput(NamedTuple):
     job: Job
     rows: ChoiceRows
     uniform: float
+    position: int  # in the reply
     token_counts: Mapping[int, int]  # in the reply so far
     allowed_tokens: bytes | None = None  # one byte a token, zero where a grammar forbids it
     forced_token: int | None = None  # is taken in place of a draw, and keeps its own log-probability
@@ -98,6 +99,7 @@ class _Settings(NamedTuple):
     top_p: Tensor
     min_p: Tensor
     uniform: Tensor
+    position: Tensor
     forced_token: Tensor  # -1 for none
     weights: Tensor
     experts: Tensor  # rows of the logits
@@ -118,6 +120,7 @@ def _upload_settings(inputs: Sequence[SamplerInput], logits: Tensor) -> _Setting
             options.top_p,
             options.min_p,
             each.uniform,
+            each.position,
             -1 if each.forced_token is None else each.forced_token,
         )
         context_rows = [each.rows.first_rows[index] for index in contrast.experts + contrast.adversaries]
@@ -134,10 +137,12 @@ def _sample_batch(inputs: Sequence[SamplerInput], predictions: Predictions, eos_
     """
     contrast, settings = inputs[0].job.contrast, _upload_settings(inputs, predictions.logits)
     bias, top_count = _bias(inputs, predictions.logits, settings), _top_count(inputs)
-    token_ids = None
+    token_ids, log_alpha = None, settings.log_alpha
+    if contrast.rule == "anchored":  # top-a: the less sure an expert is, the more tokens are plausible
+        log_alpha = log_alpha + predictions.log_peaks(settings.experts, bias)
     if contrast.alpha and is_on_host(predictions.logits):
         mixed_by = None if contrast.rule == "anchored" else settings.weights
-        token_ids, real = predictions.shortlist(settings.experts, mixed_by, settings.log_alpha, bias, top_count)
+        token_ids, real = predictions.shortlist(settings.experts, mixed_by, log_alpha, bias, top_count)
         bias = torch.where(real, 0.0 if bias is None else bias.gather(1, token_ids), -torch.inf)
 
     experts = predictions.log_probs(settings.experts, token_ids)
@@ -145,17 +150,18 @@ def _sample_batch(inputs: Sequence[SamplerInput], predictions: Predictions, eos_
     biased = experts if bias is None else experts + bias[:, None]
     match contrast.rule:
         case "anchored":
-            own_sets = rules.plausible(biased, settings.log_alpha[:, None])
+            own_sets = rules.plausible(biased, log_alpha[:, :, None])
             is_topic = _marked(list(map(_unused_topic, inputs)), token_ids, predictions.logits)
             is_stop = _marked([eos_ids] * len(inputs), token_ids, predictions.logits)
-            anchors, strength = biased.where(own_sets, -torch.inf), settings.strength[:, None]
-            steered = rules.mix(rules.anchored(anchors, log_ratios, strength, is_topic, is_stop), settings.weights)
+            strength, position = settings.strength[:, None], settings.position[:, None]
+            own = rules.anchored(biased.where(own_sets, -torch.inf), log_ratios, strength, position, is_topic, is_stop)
+            steered = rules.mix(own, settings.weights)
         case "mca" | "ensemble":
             scores = mixture = rules.mix(biased, settings.weights)
             if contrast.rule == "mca":
                 scores = rules.mix(log_ratios, settings.weights) + (0 if bias is None else bias)
             if contrast.alpha:
-                scores = scores.where(rules.plausible(mixture, settings.log_alpha), -torch.inf)
+                scores = scores.where(rules.plausible(mixture, log_alpha), -torch.inf)
             steered = scores.log_softmax(dim=-1)
 
     chosen = _choose(inputs, steered, settings)
