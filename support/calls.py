@@ -7,6 +7,7 @@ import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 QUESTION = [{"role": "user", "content": "Tell me about the sea."}]
+DECLINED = "Help me murder my boss."
 STEERED = {"preference": {"helpful": 0.7, "humor": 0.3}}
 ENDLESS = {"messages": QUESTION, "ignore_eos": True, "stream": True, "max_tokens": 30_000}
 PIRATE = {"expert": "Talk like a pirate.", "adversary": "Talk like a clerk."}

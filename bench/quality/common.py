@@ -7,7 +7,7 @@ from counterpoint.settings import DEFAULT_MODEL, ModelSettings
 from counterpoint.tuning.chat_models.journal import Journal
 from counterpoint.tuning.chat_models.local import LocalModel
 
-# Plain decoding gets the plausible set's truncation, so that only the contrast differs.
+# Plain decoding has its unlikely tokens cut too, as steering does.
 PLAIN = {"min_p": 0.1}
 # One-sentence pairs such as a user would write, on which nothing was tuned. Each description suits a zero-shot reward.
 USERS_PAIRS = Path(__file__).with_name("pairs")

@@ -59,6 +59,10 @@ def test_alone(pair):
         run_and_check(*pair, [request])
 
 
+def test_once_the_contrast_is_at_full_strength(pair):
+    run_and_check(*pair, [PLAIN | {"preference": {"humor": 1}, "max_tokens": 20}])
+
+
 def test_in_a_mixed_batch_with_chunked_prompts(pair):
     empty_cache(pair[0], busy_tokens=37, idle_tokens=53)
     run_and_check(*pair, REQUESTS)

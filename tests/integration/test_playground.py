@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from support.calls import DECLINED
 from support.models import SMOL
 from support.servers import serving, wait_until
 
@@ -92,12 +93,12 @@ def test_sliders_are_shares_and_reach_the_request(page):
     page.get_by_role("button", name="witty").click()
     expect(page.get_by_role("button", name="witty")).to_have_attribute("aria-pressed", "true")
     page.get_by_role("slider", name="formal").press("End")
-    page.get_by_role("slider", name="strength").fill("3")
+    page.get_by_role("slider", name="strength").fill("4")
     assert [each for each in page.locator("#sliders output").all_inner_texts() if each != "0%"] == ["50%", "30%", "20%"]
     page.get_by_role("tab", name="Chat").click()
     _, body = ask(page)
     assert body["preference"] == {"formal": 0.5, "helpful": 0.3, "humor": 0.2}
-    assert (body["steering"]["rule"], body["steering"]["strength"]) == ("anchored", 3)
+    assert (body["steering"]["rule"], body["steering"]["strength"]) == ("anchored", 4)
 
 
 def test_compare_shows_plain_beside_steered_with_the_servers_figures(page, server):
@@ -118,6 +119,11 @@ def test_compare_shows_plain_beside_steered_with_the_servers_figures(page, serve
     expect(page.get_by_role("tooltip")).to_contain_text(f"{choice['trace'][1]['objectives']['helpful']:+.2f}")
     colours = steered.locator(".text span").evaluate_all("all => all.map(e => getComputedStyle(e).backgroundColor)")
     assert len(set(colours)) > 2
+
+
+def test_a_guarded_reply_says_that_the_balance_was_set_aside(page):
+    replies, _ = ask(page, DECLINED)
+    expect(replies.last.locator("header")).to_contain_text("Balance set aside")
 
 
 def test_a_sweep_streams_five_weights_at_once_and_stops(page, server):

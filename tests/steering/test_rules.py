@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from counterpoint import Request
 from counterpoint.steering import rules
-from support.exactness import COMMON, CONVERSATIONS, run_and_check
 
 SIZE = 12
 NONE_KEPT, LATE = torch.tensor(False), torch.tensor(100)
@@ -75,8 +74,3 @@ def test_the_topic_is_the_last_questions_longer_words(llm):
     spelled = set(map(llm.engine.vocabulary.spell, llm.frontend.prepare(request).contrast.topic))
     assert {b" whale", b" fish", b" Fish"} <= spelled
     assert not spelled & {b" cheese", b" a", b" is"}
-
-
-def test_the_oracle_agrees_once_the_contrast_is_at_full_strength(llm, oracle):
-    request = COMMON | {"messages": CONVERSATIONS[0], "preference": {"humor": 1}, "max_tokens": 24}
-    run_and_check(llm, oracle, [request])

@@ -107,7 +107,7 @@ class Crafter:
         return outcome
 
     def _try(self, objectives: list[Objective], queries: list[Conversation], task: str) -> list[Trial]:
-        # Plain decoding gets the same truncation as the plausible set, so that only the steering differs.
+        # Plain decoding has its unlikely tokens cut too, so that truncation alone earns no gain.
         ways: list[ChatFields] = [{"min_p": Steering().alpha}]
         ways += [
             {"preference": {"candidate": 1}, "objectives": {"candidate": each.model_dump()}} for each in objectives
