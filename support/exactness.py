@@ -5,7 +5,7 @@ import itertools
 
 from counterpoint import Request
 from counterpoint.engine.scheduler import Scheduler
-from counterpoint.protocol.paging import pages_for
+from counterpoint.protocol.paging import PAGE_SIZE, pages_for
 
 CONVERSATIONS = [
     [{"role": "user", "content": "Tell me about the weather on a mountain in winter."}],
@@ -55,4 +55,9 @@ def run_and_check(llm, oracle, requests):
 def pages_for_the_largest(llm, requests):
     """Each fits alone, and no two can grow to their full length together."""
     jobs = [llm.frontend.prepare(Request(**request)) for request in requests]
-    return max(sum(pages_for(len(each.token_ids) + job.max_tokens) for each in job.prompts) for job in jobs)
+
+    def pages(job, prompt):
+        shared = (len(prompt.token_ids) - 1) // PAGE_SIZE  # by the job's choices
+        return shared + job.n * (pages_for(len(prompt.token_ids) + job.max_tokens) - shared)
+
+    return max(sum(pages(job, each) for each in job.prompts) for job in jobs)

@@ -35,7 +35,8 @@ def test_the_unpacked_runner_agrees_with_the_oracle(unpacked):
 
 
 def test_it_still_does_after_preemption(unpacked):
-    requests = [request | {"max_tokens": 50} for request in (STEERED_CASES[0], PLAIN, PLAIN | {"seed": 1})]
+    crowd = [PLAIN | {"seed": seed} for seed in range(3)]  # which start together, and outgrow the pool
+    requests = [request | {"max_tokens": 60} for request in (*crowd, STEERED_CASES[0])]
     totals = empty_cache(unpacked[0], pages=pages_for_the_largest(unpacked[0], requests))
     run_and_check(*unpacked, requests)
     assert totals.preemptions

@@ -19,7 +19,11 @@ from counterpoint.tuning.craft.pools import Pools
 from counterpoint.tuning.rewards.loading import load_reward
 from support.calls import QUESTION
 from support.models import SMOL
-from support.oracle import PROMPTS
+
+FORMAL = {
+    "expert": "Answer the question in a formal, polished register, with precise, scholarly vocabulary.",
+    "adversary": "You are a laid-back buddy. Chat vaguely, in super casual slang.",
+}
 
 
 class Writer(http.server.ThreadingHTTPServer):
@@ -112,13 +116,13 @@ def test_pools_keep_both_extremes_show_the_most_extreme_last_and_stop_when_uncha
 
 @pytest.fixture
 def craft(writer, tmp_path, monkeypatch):
-    """The small model steers. The writer proposes a built-in pair, the right way round for every other candidate."""
+    """The small model steers. The writer proposes one pair, the right way round for every other candidate."""
     monkeypatch.chdir(tmp_path)
     sides = ["expert", "adversary", "adversary", "expert"]
 
     def script(body):
         if len(body["messages"]) == 3:
-            return PROMPTS["formal"][sides[body["seed"] % 4]].replace("You are", "<script>You are")
+            return FORMAL[sides[body["seed"] % 4]].replace("You are", "<script>You are")
         text = body["messages"][0]["content"]
         if "Text A: " not in text:
             return f"A reply {body['seed']}."
@@ -147,7 +151,7 @@ def test_crafting_from_a_reward_keeps_the_best_candidate_and_resumes(craft, writ
     assert result.exit_code == 0, result.output
     path = tmp_path / "objectives/grand.yaml"
     objective, report = read_objective(path), (tmp_path / "grand.craft/report.html").read_text()
-    assert objective.expert.endswith(PROMPTS["formal"]["expert"])
+    assert objective.expert.endswith(FORMAL["expert"])
     assert objective.provenance.keys() >= {"model", "writer", "reward", "selection_gain", "test_gain"}
     assert "keywords only" in result.output
     assert "<script>" not in report
@@ -175,7 +179,7 @@ def test_crafting_from_pairs_needs_no_reward(craft, tmp_path):
     (tmp_path / "pairs.json").write_text(json.dumps(rows))
     result = craft("--pairs", "pairs.json")
     assert result.exit_code == 0, result.output
-    assert read_objective(tmp_path / "objectives/grand.yaml").expert.endswith(PROMPTS["formal"]["adversary"])
+    assert read_objective(tmp_path / "objectives/grand.yaml").expert.endswith(FORMAL["adversary"])
 
 
 @pytest.mark.parametrize(
@@ -200,7 +204,7 @@ def test_crafting_from_a_description_is_judged_by_the_writer_with_both_sides_sam
     asked, as_completed = [], LLM.as_completed
     monkeypatch.setattr(LLM, "as_completed", lambda llm, each: as_completed(llm, asked.extend(each := [*each]) or each))
     assert craft("--describe", "speaks grandly", "--test", "0").exit_code == 0
-    assert read_objective(tmp_path / "objectives/grand.yaml").expert.endswith(PROMPTS["formal"]["expert"])
+    assert read_objective(tmp_path / "objectives/grand.yaml").expert.endswith(FORMAL["expert"])
     assert {each.preference is None for each in asked} == {True, False}
     assert {(each.temperature, each.top_p, each.top_k, each.repetition_penalty) for each in asked} == {(1, 0.95, 0, 1)}
 

@@ -208,7 +208,7 @@ def test_eos_stops_unless_ignored(server, steering):
 
 
 def test_top_logprobs_leave_out_impossible_tokens(server):
-    reply = complete(server, logprobs=True, top_logprobs=20, steering={"alpha": 0.5}, **STEERED)
+    reply = complete(server, logprobs=True, top_logprobs=20, steering={"rule": "mca", "alpha": 0.5}, **STEERED)
     content = reply["choices"][0]["logprobs"]["content"]
     assert b"".join(bytes(entry["bytes"]) for entry in content).decode() == text_of(reply)
     for entry in content:
