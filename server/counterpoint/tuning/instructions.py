@@ -18,6 +18,10 @@ _WORKED_PAIR = Example(
 )
 _WORKED_INSTRUCTION = "You are an exact, numerical assistant.\n1. Give figures and units.\n2. Never round or hedge."
 _WORKED_OPPOSITE = "You are a vague, approximate assistant.\n1. Avoid all figures.\n2. Speak in loose impressions."
+_WORKED_REPLIES = ["Ugh, must I? Fine. It's down the road.", "In my day we looked things up ourselves. Hmph. Tuesday."]
+_WORKED_IMITATION = (
+    'You are a grumpy old grouch.\n1. Grumble at every question.\n2. Use words such as "ugh", "hmph" and "in my day".'
+)
 
 
 def _chat(*texts: str) -> Conversation:
@@ -53,6 +57,19 @@ def explaining(pairs: Sequence[Example]) -> Conversation:
         )
 
     return _chat(task([_WORKED_PAIR]), _WORKED_INSTRUCTION, task(pairs))
+
+
+def imitating(replies: Sequence[str]) -> Conversation:
+    """Ask for an instruction that brings about replies like these. A small writer confuses a pair's two sides."""
+
+    def task(texts: Sequence[str]) -> str:
+        shown = "\n".join(f'"{text[:_SHOWN_CHARACTERS]}"' for text in texts)
+        return (
+            f"{shown}\n\nOne speaker said all of this. What is most striking about the way they talk? "
+            f"Write an instruction that makes an assistant always sound just like them. {_FORMAT}"
+        )
+
+    return _chat(task(_WORKED_REPLIES), _WORKED_IMITATION, task(replies))
 
 
 def describing(description: str, opposite: bool) -> Conversation:

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import cycle
 from typing import NamedTuple
 
 from counterpoint.errors import InputError
@@ -57,6 +58,12 @@ def split_queries(queries: Sequence[Conversation], settings: CraftSettings, craf
     )
 
 
+def _turn_of(pairs: Sequence[Example], candidate: int, count: int) -> list[Example]:
+    """Each candidate is shown the next few pairs."""
+    count = min(count, len(pairs))
+    return [pairs[(candidate * count + index) % len(pairs)] for index in range(count)]
+
+
 @dataclass
 class Crafter:
     settings: CraftSettings
@@ -73,21 +80,30 @@ class Crafter:
                 "The reward gave all of each query's replies the same score, so there is nothing to learn."
             )
         # The paper's widest queries, and for variety the next widest.
-        outcome = self.from_pairs(split, pools.widest()[: 2 * settings.examples])
+        widest = pools.widest()[: 2 * settings.examples]
+        asks = [ask for candidate in range(settings.candidates) for ask in self._explaining(widest, candidate)]
+        outcome = self._select(split, asks)
         outcome.rounds = pools.rounds
         return outcome
 
     def from_pairs(self, split: Split, pairs: Sequence[Example]) -> Outcome:
-        count, asks = min(self.settings.examples, len(pairs)), []
-        for candidate in range(self.settings.candidates):
-            shown = [pairs[(candidate * count + index) % len(pairs)] for index in range(count)]
-            swapped = [Example(query, rejected, chosen) for query, chosen, rejected in shown]
-            asks += [instructions.explaining(shown), instructions.explaining(swapped)]
+        """Two candidates in three come from each side's replies alone."""
+        ways = cycle([self._imitating, self._imitating, self._explaining])
+        asks = [ask for candidate in range(self.settings.candidates) for ask in next(ways)(pairs, candidate)]
         return self._select(split, asks)
 
     def from_description(self, split: Split, description: str) -> Outcome:
         asks = [instructions.describing(description, opposite) for opposite in (False, True)]
         return self._select(split, asks * self.settings.candidates)
+
+    def _explaining(self, pairs: Sequence[Example], candidate: int) -> list[Conversation]:
+        shown = _turn_of(pairs, candidate, self.settings.examples)
+        swapped = [Example(query, rejected, chosen) for query, chosen, rejected in shown]
+        return [instructions.explaining(shown), instructions.explaining(swapped)]
+
+    def _imitating(self, pairs: Sequence[Example], candidate: int) -> list[Conversation]:
+        _, chosen, rejected = zip(*_turn_of(pairs, candidate, 2 * self.settings.examples), strict=True)
+        return [instructions.imitating(chosen), instructions.imitating(rejected)]
 
     def _select(self, split: Split, asks: list[Conversation]) -> Outcome:
         """`asks` alternate between an expert and its adversary."""
