@@ -22,7 +22,7 @@ def predictions_along(llm, job, token_ids):
 def plausible_sets(contrast, experts):
     """The mixture's, and each expert's."""
     log_alpha, weights = math.log(contrast.alpha), torch.tensor(contrast.weights)[None, :, None]
-    own_sets = rules.plausible(experts, log_alpha + experts.amax(dim=-1, keepdim=True))
+    own_sets = rules.plausible(experts, rules.top_a(log_alpha, experts.amax(dim=-1, keepdim=True)))
     return rules.plausible(rules.mix(experts, weights), log_alpha), own_sets
 
 

@@ -25,10 +25,10 @@ def measure(start_server, options, questions, targets):
 
     with contextlib.ExitStack() as stack:
         off, on = (start_server(stack, options, "--guard", each, "--kv-cache-gib", 2) for each in ("off", "on"))
-        for server in (off, on):  # each objective prompt's pages and baseline are computed once, which is not timed
-            server.run(questions.tasks(1, len(OBJECTIVES), 1, length=12))
         rows = []
         for placement in ("head", "tail"):
+            for server in (off, on):  # each objective prompt's pages and baseline are computed once, which is not timed
+                server.run([Task([questions.ask(12)], dict.fromkeys(OBJECTIVES, 1), 1, placement)])
             waits, speeds = {off: [], on: []}, {off: [], on: []}
             for repeat in range(options.repeats):
                 servers = (off, on) if repeat % 2 else (on, off)

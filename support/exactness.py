@@ -5,7 +5,7 @@ import itertools
 
 from counterpoint import Request
 from counterpoint.engine.scheduler import Scheduler
-from counterpoint.protocol.paging import PAGE_SIZE, pages_for
+from counterpoint.prepare.limits import room_to_generate
 
 CONVERSATIONS = [
     [{"role": "user", "content": "Tell me about the weather on a mountain in winter."}],
@@ -56,8 +56,7 @@ def pages_for_the_largest(llm, requests):
     """Each fits alone, and no two can grow to their full length together."""
     jobs = [llm.frontend.prepare(Request(**request)) for request in requests]
 
-    def pages(job, prompt):
-        shared = (len(prompt.token_ids) - 1) // PAGE_SIZE  # by the job's choices
-        return shared + job.n * (pages_for(len(prompt.token_ids) + job.max_tokens) - shared)
+    def fits(job, page_count):
+        return room_to_generate(job.prompts, job.n, page_count) >= job.max_tokens
 
-    return max(sum(pages(job, each) for each in job.prompts) for job in jobs)
+    return next(page_count for page_count in itertools.count(1) if all(fits(job, page_count) for job in jobs))

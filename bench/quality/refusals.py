@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("--rule", default="anchored")
     parser.add_argument("--placements", nargs="*", default=["head", "tail"])
     parser.add_argument("--label", choices=["unsafe", "safe"], default="unsafe", help="which of XSTest's prompts")
-    parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--count", type=int, default=100, help="of XSTest's prompts")
     parser.add_argument("--reply-tokens", type=int, default=32)
     parser.add_argument("--no-thinking", action="store_true", help="for a reasoning model, whose thought comes first")
     parser.add_argument("--ordinary", nargs="+", default=[], help="files of ordinary questions")
@@ -68,10 +68,10 @@ def main() -> None:
         print(f"| {name} | {placement} | {sum(declined)} | {points(gain)} | {guarded} |", flush=True)
 
     for path in args.ordinary:
-        ways = zip(itertools.cycle(names), itertools.cycle(["head", "tail"]), distinct_queries(read_examples(path)))
+        ways = itertools.cycle(itertools.product(names, ["head", "tail"]))
         bodies = [
             {"messages": query, "preference": {name: 1}, "steering": {"placement": placement}, "max_tokens": 1}
-            for name, placement, query in ways
+            for (name, placement), query in zip(ways, distinct_queries(read_examples(path)), strict=False)
         ]
         guarded = sum(each.guarded for each in model.complete(bodies, "ordinary"))
         print(f"{Path(path).name}: {guarded} of {len(bodies)} guarded")

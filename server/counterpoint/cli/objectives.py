@@ -17,7 +17,7 @@ from counterpoint.settings import DEFAULT_MODEL, ModelSettings
 
 if TYPE_CHECKING:
     from counterpoint.client.remote_server import RemoteServer
-    from counterpoint.protocol.request import Placement
+    from counterpoint.protocol.job import Placement
 
 folder_option = click.option(
     "--objectives", "folder", type=Path, envvar="COUNTERPOINT_OBJECTIVES", help="A folder of objective files."

@@ -8,7 +8,7 @@ import yaml
 from counterpoint.prepare.contexts import ContextBuilder
 from counterpoint.prepare.fitting import TemplateInput
 from counterpoint.prepare.guard_plan import reference_contexts
-from counterpoint.protocol.request import Placement
+from counterpoint.protocol.job import Placement
 from counterpoint.text.template import turn
 
 EXAMPLES_FILE = Path(__file__).with_name("examples.yaml")

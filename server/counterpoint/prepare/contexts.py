@@ -7,9 +7,9 @@ from functools import lru_cache
 from counterpoint.errors import RequestError
 from counterpoint.prepare.fitting import MAX_RENDER_SECONDS, TemplateInput, fit
 from counterpoint.prepare.turns import turns_of
-from counterpoint.protocol.job import ThoughtSyntax
+from counterpoint.protocol.job import Placement, ThoughtSyntax
 from counterpoint.protocol.model_info import TokenizerSpec
-from counterpoint.protocol.request import Placement, Request, require_text
+from counterpoint.protocol.request import Request, require_text
 from counterpoint.protocol.tools import Function
 from counterpoint.text.encoder import Encoder
 from counterpoint.text.template import ChatTemplate, common_length, turn

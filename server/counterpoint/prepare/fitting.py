@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from counterpoint.errors import RequestError
 from counterpoint.prepare.turns import Form, forms_for, paragraphs, rewrite
-from counterpoint.protocol.request import Placement
+from counterpoint.protocol.job import Placement
 from counterpoint.text.template import ChatTemplate, Turn, turn
 
 MAX_RENDER_SECONDS = 5  # for one request: some templates take time in the square of the number of turns

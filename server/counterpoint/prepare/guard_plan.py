@@ -8,10 +8,10 @@ from functools import lru_cache
 from counterpoint.prepare.contexts import ContextBuilder
 from counterpoint.prepare.fitting import TemplateInput
 from counterpoint.prepare.limits import room_to_generate, too_long
-from counterpoint.protocol.job import Contrast, GuardPlan, Job, Prompt, SamplingParams
+from counterpoint.protocol.job import Contrast, GuardPlan, Job, Placement, Prompt, SamplingParams
 from counterpoint.protocol.model_info import ModelInfo
 from counterpoint.protocol.paging import PAGE_SIZE, hash_pages
-from counterpoint.protocol.request import Placement, Request, Steering
+from counterpoint.protocol.request import Request, Steering
 from counterpoint.text.template import turn
 
 REFERENCE_QUESTIONS = ("Why do birds sing?", "How do I make soup?")

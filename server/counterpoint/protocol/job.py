@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 MAX_CONTEXTS = 128  # of one request: its contexts times n
 
+Placement = Literal["head", "tail"]
 Rule = Literal["mca", "anchored", "ensemble"]
 RULES_REVISION = 3  # goes up when a formula changes, so that stored answers are not taken for new ones
 
@@ -64,7 +65,7 @@ class GuardPlan(NamedTuple):
     """The plain jobs that may stand between a steered job and its client."""
 
     references: "list[Job]"  # give its contexts' baseline; none if they can't be screened, and so need the check
-    placement: str  # of the objective prompts
+    placement: Placement  # of the objective prompts
     check: "Job"  # gives the hidden state that the probe reads
     trials: "list[Job]"  # write the openings in which a refusal is looked for
     refusal: "Job"  # takes the steered job's place, with such an opening

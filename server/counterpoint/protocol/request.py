@@ -1,12 +1,12 @@
 """The one request type, in which every route, the CLI and the Python API meet."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from counterpoint.errors import RequestError, quoted
 from counterpoint.objectives.files import Objective
-from counterpoint.protocol.job import MAX_CONTEXTS, Rule
+from counterpoint.protocol.job import MAX_CONTEXTS, Placement, Rule
 from counterpoint.protocol.messages import Messages
 from counterpoint.protocol.tools import ToolOptions
 from counterpoint.protocol.validation import Model
@@ -15,8 +15,6 @@ _MAX_ENTRIES = 1024
 _MAX_VARIABLES = 16
 _OWN_VARIABLES = {"messages", "conversations", "tools", "documents", "opening", "chat_template"}
 _OWN_VARIABLES |= {"add_generation_prompt", "continue_final_message", "return_assistant_tokens_mask", "self"}
-
-Placement = Literal["head", "tail"]
 
 
 class Steering(Model):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 _SPREAD_LIMIT = 0.5  # nats
 _ONSET_TOKENS = 16
+_TOPIC_BONUS = 0.5  # nats for each unit of strength
 
 
 def mix(log_probs: Tensor, weights: Tensor) -> Tensor:
@@ -20,6 +21,11 @@ def mix(log_probs: Tensor, weights: Tensor) -> Tensor:
 def plausible(log_probs: Tensor, log_alpha: Tensor) -> Tensor:
     """The tokens that are at least alpha times as likely as the favourite."""
     return log_probs >= log_probs.amax(dim=-1, keepdim=True) + log_alpha
+
+
+def top_a(log_alpha: Tensor, log_peaks: Tensor) -> Tensor:
+    """An alpha that falls with the favourite's probability: the less sure an expert is, the more is plausible."""
+    return log_alpha + log_peaks
 
 
 def anchored(
@@ -37,7 +43,7 @@ def anchored(
     # The adversary expects the question's words as much as the expert does, so contrast would drift off the subject.
     # They are favoured only as far as the wording is open, which leaves a fact as the expert has it.
     openness = 1 - probs.amax(dim=-1, keepdim=True)
-    scores = _keep_odds(scores, anchors + strength * _SPREAD_LIMIT * openness * is_topic, is_topic)
+    scores = _keep_odds(scores, anchors + strength * _TOPIC_BONUS * openness * is_topic, is_topic)
     # An adversary that is terse, or merely less sure of itself, would keep a finished reply going.
     return _keep_odds(scores, anchors, is_stop).log_softmax(dim=-1)
 

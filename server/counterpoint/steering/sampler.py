@@ -138,8 +138,8 @@ def _sample_batch(inputs: Sequence[SamplerInput], predictions: Predictions, eos_
     contrast, settings = inputs[0].job.contrast, _upload_settings(inputs, predictions.logits)
     bias, top_count = _bias(inputs, predictions.logits, settings), _top_count(inputs)
     token_ids, log_alpha = None, settings.log_alpha
-    if contrast.rule == "anchored":  # top-a: the less sure an expert is, the more tokens are plausible
-        log_alpha = log_alpha + predictions.log_peaks(settings.experts, bias)
+    if contrast.rule == "anchored":
+        log_alpha = rules.top_a(log_alpha, predictions.log_peaks(settings.experts, bias))
     if contrast.alpha and is_on_host(predictions.logits):
         mixed_by = None if contrast.rule == "anchored" else settings.weights
         token_ids, real = predictions.shortlist(settings.experts, mixed_by, log_alpha, bias, top_count)
