@@ -8,7 +8,7 @@ import time
 
 from transformers import AutoTokenizer, logging
 
-from bench import fidelity, guard_cost, hostile, scenarios
+from bench import compiled_cost, fidelity, guard_cost, hostile, scenarios
 from bench.ours import Counterpoint
 from bench.report import Targets, ratios, spread, table
 from bench.throughput import compare, speeds
@@ -114,6 +114,7 @@ def warm_start(options, _questions, targets):
 PARTS = {
     "peers": against_peers,
     "steering": through_http(scenarios.steering_cost),
+    "compiled": through_http(compiled_cost.measure, "--default-rule", "compiled"),
     "document": through_http(scenarios.long_conversation),
     "arrival": through_http(scenarios.long_arrival),
     "crowd": through_http(scenarios.crowd, "--max-contexts", 32),

@@ -10,7 +10,7 @@ from bench.workload import Timing
 
 def request_bytes(task, **fields):
     steering = (
-        {"preference": task.preference, "steering": {"rule": "mca", "placement": task.placement}}
+        {"preference": task.preference, "steering": {"rule": task.rule, "placement": task.placement}}
         if task.preference
         else {}
     )

@@ -35,7 +35,7 @@ def long_conversation(ours, questions, options, targets):
     for _ in range(options.repeats):
         for kind, (preference, placement) in kinds.items():
             task = Task([questions.ask(2000)], preference, 64, placement)
-            timing, share = asyncio.run(_with_cache_usage(ours, task))
+            timing, share = asyncio.run(with_cache_usage(ours, task))
             first[kind].append(timing.first_token)
             usage[kind].append(share)
             later = [{"role": "assistant", "content": timing.text}, {"role": "user", "content": "And after that?"}]
@@ -52,11 +52,11 @@ def long_conversation(ours, questions, options, targets):
         targets.at_least(f"second turn, {kind}: times sooner than uncached", ratios(uncached[kind], second[kind]), 4)
 
 
-async def _with_cache_usage(ours, task):
-    """The share of the cache in use at the first token."""
+async def with_cache_usage(ours, task, tokens=1):
+    """The share of the cache in use once this many tokens have come."""
     timing = Timing(time.perf_counter())
     stream = asyncio.create_task(ours.stream(task, timing))
-    await _until(lambda: timing.arrivals or stream.done())
+    await _until(lambda: len(timing.arrivals) >= tokens or stream.done())
     share = (await asyncio.to_thread(ours.server.metrics))["kv_cache_usage_perc"]
     return await stream, share
 

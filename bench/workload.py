@@ -18,6 +18,7 @@ class Task:
     preference: dict[str, float] | None
     tokens: int
     placement: str = "head"
+    rule: str = "mca"
 
 
 @dataclass

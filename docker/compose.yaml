@@ -10,6 +10,7 @@ services:
     environment:
       COUNTERPOINT_API_KEY: ${COUNTERPOINT_API_KEY:?set it to the key that clients will send}
       COUNTERPOINT_MODEL: ${COUNTERPOINT_MODEL:-HuggingFaceTB/SmolLM2-1.7B-Instruct}
+      COUNTERPOINT_DEFAULT_RULE: ${COUNTERPOINT_DEFAULT_RULE:-anchored}
       HF_TOKEN:
     ports: ["127.0.0.1:8000:8000"]
     volumes: ["home:/home/counterpoint"]

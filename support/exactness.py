@@ -3,7 +3,10 @@
 import dataclasses
 import itertools
 
+import numpy as np
+
 from counterpoint import Request
+from counterpoint.compiled import store
 from counterpoint.engine.scheduler import Scheduler
 from counterpoint.prepare.limits import room_to_generate
 
@@ -37,6 +40,30 @@ STEERED_CASES = [
 ]
 PLAIN = {"messages": CONVERSATIONS[1], **COMMON}
 REQUESTS = [*STEERED_CASES, PLAIN, PLAIN | BIASED, STEERED_CASES[6] | BIASED | {"n": 2}, STEERED_CASES[9] | BIASED]
+SIX = dict(zip(["humor", "helpful", "simple", "formal", "cheerful", "harmless"], [6, 5, 4, 3.5, 2, 1], strict=True))
+COMPILED_CASES = [
+    {
+        "messages": CONVERSATIONS[index % 2],
+        "preference": each,
+        "steering": {"rule": "compiled", "trace": True},
+        **COMMON,
+    }
+    for index, each in enumerate([*PREFERENCES, SIX, {"cheerful": 1, "helpful": 1}])
+]
+COMPILED_CASES += [
+    COMPILED_CASES[1] | BIASED | {"n": 2},
+    COMPILED_CASES[2] | {"steering": {"rule": "compiled", "placement": "tail", "strength": 6}, "max_tokens": 20},
+]
+
+
+def give_random_maps(llm, oracle):
+    """Nothing can be fitted to a model whose weights are random, but any map can be applied to it."""
+    rng, width = np.random.default_rng(0), oracle.model.get_output_embeddings().weight.shape[1]
+    for name, objective in llm.frontend.registry.catalog.objectives.items():
+        shapes = {"encoder": (width, 8), "offset": (8,), "basis": (8, width)}
+        path = oracle.map_files[name] = llm.frontend.map_path(objective)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        store.write(path, {part: rng.standard_normal(shape, np.float32) / 8 for part, shape in shapes.items()}, 1.0)
 
 
 def empty_cache(llm, pages=None, **budget):

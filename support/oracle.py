@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 import yaml
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 TOLERANCE = 1e-3
@@ -19,6 +20,7 @@ class Oracle:
     def __init__(self, name):
         self.model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, attn_implementation="eager").eval()
         self.tokenizer = AutoTokenizer.from_pretrained(name)
+        self.map_files = {}  # by objective, for the `compiled` rule
 
     def context(self, messages, prompt=None, placement="head"):
         messages = [dict(message) for message in messages]
@@ -51,6 +53,8 @@ class Oracle:
             return score.log_softmax(-1), torch.full_like(score, math.inf), {}
 
         w = {name: weight / sum(request["preference"].values()) for name, weight in request["preference"].items()}
+        if rule == "compiled":
+            return self.steer_by_maps(request, generated, w, placement)
         z = {i: self.logits(self.context(messages, PROMPTS[i]["expert"], placement), generated) for i in w}
         expert = {i: z[i].softmax(-1) for i in w}
         adversary = {
@@ -67,6 +71,22 @@ class Oracle:
             return sum(w[i] * own[i][0] for i in w).log(), heights.amin(0), traces
         score = b + (sum(w[i] * expert[i] / adversary[i] for i in w).log() if rule == "mca" else m)
         return score.masked_fill(height < 0, -math.inf).log_softmax(-1), height, traces
+
+    @torch.no_grad()
+    def steer_by_maps(self, request, generated, w, placement):
+        large = [i for i in sorted(sorted(w), key=w.get, reverse=True)[:3] if w[i] >= max(w.values()) / 2]
+        context = self.context(request["messages"], "\n\n".join(PROMPTS[i]["expert"] for i in sorted(large)), placement)
+        hidden = self.model.base_model(torch.tensor([context + generated[:-1]]))[0][0, -len(generated) :]
+        z = self.logits(context, generated)
+        biased, own, traces = z + self.bias(request, generated, z), {}, {}
+        for i in w:
+            factors = load_file(self.map_files[i])
+            difference = (hidden @ factors["encoder"] + factors["offset"]) @ factors["basis"]
+            d = (difference @ self.model.get_output_embeddings().weight.T).double()
+            own[i], height = self.anchor(request, generated, biased, d)
+            expert, adversary = (each.masked_fill(height < 0, -math.inf).softmax(-1) for each in (biased, biased - d))
+            traces[i] = (expert / adversary).log()
+        return sum(w[i] * own[i] for i in w).log(), height, traces
 
     def anchor(self, request, generated, biased_expert, contrast):
         """One objective's steered probabilities, and each token's height above its plausible edge."""

@@ -3,19 +3,24 @@
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import ValidationError
 
+from counterpoint.engine.compiler import Compiler
 from counterpoint.engine.startup.load import load_engine
 from counterpoint.errors import EngineError, RequestError
 from counterpoint.objectives.registry import Registry
+from counterpoint.prepare.compile_plan import CompilePlanner
 from counterpoint.prepare.frontend import Frontend
 from counterpoint.prepare.policy import Policy
-from counterpoint.protocol.events import Event, Failure
+from counterpoint.protocol.events import Failure
+from counterpoint.protocol.job import CompilePlan, Job
 from counterpoint.protocol.reply import Reply
-from counterpoint.protocol.request import Request
-from counterpoint.settings import DEFAULT_MODEL, EngineSettings
+from counterpoint.protocol.request import Request, conversation_of
+from counterpoint.settings import DEFAULT_MODEL, EngineSettings, ModelSettings
+from counterpoint.system.logs import progress_bar
 
 ChatInput = str | Sequence[Mapping[str, Any]]
 
@@ -33,8 +38,11 @@ class LLM:
         self.engine, info = load_engine(checked)
         self.frontend = Frontend(info, registry, policy)
         self._lock = threading.Lock()  # never held across a yield
-        self._inboxes: dict[str, deque[Event]] = {}  # by job; a batch's jobs share one
+        self._inboxes: dict[str, deque[Any]] = {}  # by job; a batch's jobs share one
         self._finished_with: deque[str] = deque()
+        self._compiler = Compiler(self.engine)
+        for name in registry.catalog.objectives if checked.default_rule == "compiled" else ():
+            self.compile(name)
 
     def chat(self, conversations: ChatInput | Sequence[ChatInput], **options: Any) -> list[Reply]:
         """Answer each conversation, all in one batch. A string is a conversation of one user message.
@@ -45,7 +53,7 @@ class LLM:
         if isinstance(batch, str) or (len(batch) and isinstance(batch[0], Mapping)):
             batch = [batch]
         try:
-            requests = [Request.model_validate({"messages": _messages(each), **options}) for each in batch]
+            requests = [Request.model_validate({"messages": conversation_of(each), **options}) for each in batch]
         except ValidationError as error:
             raise RequestError.from_validation(error) from None
         return self.generate(requests)
@@ -59,30 +67,54 @@ class LLM:
         """Like `generate`, but yields each request's index and reply as soon as it is finished."""
         jobs = [self.frontend.prepare(request) for request in requests]
         pending = {job.id: (index, Reply.begin(job)) for index, job in enumerate(jobs)}
-        inbox: deque[Event] = deque()
-        try:
-            with self._lock:
-                for job in jobs:
-                    self._inboxes[job.id] = inbox
-                    self.engine.add(job)
+        with self._submitted(jobs) as inbox:
             while pending:
                 event = self._next_event(inbox)
-                if isinstance(event, Failure):
-                    raise EngineError(event.message)
                 _, reply = pending[event.job_id]
                 reply.add(event)
                 if reply.finished:
                     yield pending.pop(event.job_id)
+
+    def compile(self, name: str, queries: Sequence[ChatInput] | None = None, force: bool = False) -> float:
+        """Fit an objective for the `compiled` rule, and return its fidelity.
+
+        One that is compiled already is fitted again only with `queries` or `force`.
+        """
+        frontend = self.frontend
+        objective = frontend.registry.catalog.objective(name)
+        if queries is None and not force and (file := frontend.map_of(objective)):
+            return file.fidelity
+        plan = CompilePlanner(frontend.contexts, frontend.info, queries).plan(objective, frontend.map_path(objective))
+        with self._submitted([plan]) as inbox, progress_bar(f"Compiling {name}", len(plan.samples)) as bar:
+            for _ in plan.samples:
+                progress = self._next_event(inbox)
+                bar.update()
+        return float(progress.fidelity)
+
+    @contextmanager
+    def _submitted(self, jobs: Sequence[Job | CompilePlan]) -> Iterator[deque[Any]]:
+        inbox: deque[Any] = deque()
+        try:
+            with self._lock:
+                for job in jobs:
+                    self._inboxes[job.id] = inbox
+                    if isinstance(job, CompilePlan):
+                        self._compiler.add(job)
+                    else:
+                        self.engine.add(job)
+            yield inbox
         finally:
             # Left for the next step to cancel, since the garbage collector may get here in the middle of one.
             self._finished_with += [job.id for job in jobs]
 
-    def _next_event(self, inbox: deque[Event]) -> Event:
+    def _next_event(self, inbox: deque[Any]) -> Any:
         while not inbox:
             with self._lock:
                 if not inbox:
                     self._step()
-        return inbox.popleft()
+        if isinstance(event := inbox.popleft(), Failure):
+            raise EngineError(event.message)
+        return event
 
     def _step(self) -> None:
         try:
@@ -90,7 +122,8 @@ class LLM:
                 job_id = self._finished_with.popleft()
                 self._inboxes.pop(job_id, None)
                 self.engine.cancel(job_id)
-            for event in self.engine.step():
+                self._compiler.cancel(job_id)
+            for event in self._compiler.review(self.engine.step()):
                 self._inboxes[event.job_id].append(event)
         except BaseException:
             self.engine.reset()
@@ -99,5 +132,6 @@ class LLM:
             raise
 
 
-def _messages(conversation: ChatInput) -> Any:
-    return [{"role": "user", "content": conversation}] if isinstance(conversation, str) else conversation
+def model_to_compile_on(settings: ModelSettings) -> LLM:
+    """For a command's settings, which name a folder of objectives. Compiling needs no guard."""
+    return LLM(**settings.model_dump(include={*ModelSettings.model_fields, "objectives"}), guard="off")

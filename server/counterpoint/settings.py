@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from counterpoint.protocol.job import Rule
+
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DEFAULT_PORT = 8000
 
@@ -48,6 +50,9 @@ class EngineSettings(ModelSettings):
     default_preference: str | None = Field(
         None, description="For requests that set none: a preset, or weights such as helpful=0.7,humor=0.3."
     )
+    default_rule: Rule = Field(
+        "anchored", description="For requests that name none. With 'compiled', what is missing is compiled first."
+    )
     guard: Switch = Field("on", description="Where the plain model would decline, a steered request declines too.")
     min_weight: Names = Field([], description="A floor under an objective's share, such as harmless=0.3.")
     allow_inline_objectives: bool = Field(False, description="Let a request bring its own prompt pairs.")
@@ -57,6 +62,14 @@ class EngineSettings(ModelSettings):
         None, ge=1, description="Prompt tokens computed in one step while replies stream.  [default: by device]"
     )
     max_contexts: int | None = Field(None, ge=1, description="Contexts that run at once.  [default: by device]")
+
+
+class CompileSettings(ModelSettings):
+    objectives: Path | None = Field(None, description="A folder of NAME.yaml files that add to the built-in ones.")
+    queries: str | None = Field(None, description="A file or hub data set to fit on.  [default: 60 general ones]")
+    column: str | None = Field(None, description="The column that holds the queries.")
+    count: int = Field(128, ge=1, description="The most queries to draw from it.")
+    force: bool = Field(False, description="Fit again what is compiled already, as --queries also does.")
 
 
 class ServerSettings(EngineSettings):

@@ -98,7 +98,7 @@ def test_sliders_are_shares_and_reach_the_request(page):
     page.get_by_role("tab", name="Chat").click()
     _, body = ask(page)
     assert body["preference"] == {"formal": 0.5, "helpful": 0.3, "humor": 0.2}
-    assert (body["steering"]["rule"], body["steering"]["strength"]) == ("anchored", 4)
+    assert (body["steering"].get("rule"), body["steering"]["strength"]) == (None, 4)
 
 
 def test_compare_shows_plain_beside_steered_with_the_servers_figures(page, server):

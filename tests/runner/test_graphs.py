@@ -1,22 +1,35 @@
 """What a GPU's steps do differently, on the CPU: graphs are plain calls."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from counterpoint import LLM, Request
+from counterpoint.protocol.job import Contrast
 from counterpoint.protocol.step import ChoiceRows
 from counterpoint.runner.graphs import GraphRunner
 from counterpoint.steering import sampler
+from counterpoint.steering.contrast_map import ContrastMap
 from counterpoint.steering.predictions import Predictions
-from support.exactness import REQUESTS, empty_cache, pages_for_the_largest, run_and_check
+from support.exactness import (
+    COMPILED_CASES,
+    REQUESTS,
+    empty_cache,
+    give_random_maps,
+    pages_for_the_largest,
+    run_and_check,
+)
 from support.models import VOCAB_SIZE
 from support.oracle import Oracle
 
 
 @pytest.fixture(scope="module")
-def pair(tiny_model):
-    name = tiny_model("mistral")
-    return LLM(name, dtype="float32", device="cpu", kernels="reference", kv_cache_gib=0.1), Oracle(name)
+def pair(tiny_model, tmp_path_factory):
+    name, cache = tiny_model("mistral"), tmp_path_factory.mktemp("cache")
+    llm = LLM(name, dtype="float32", device="cpu", kernels="reference", kv_cache_gib=0.1, cache_dir=cache)
+    give_random_maps(llm, oracle := Oracle(name))
+    return llm, oracle
 
 
 def test_static_buffers_padding_overlap_and_dense_sampling_match_the_oracle(pair, monkeypatch):
@@ -29,7 +42,9 @@ def test_static_buffers_padding_overlap_and_dense_sampling_match_the_oracle(pair
         monkeypatch.setattr(engine, "runner", GraphRunner(engine.runner, 24, 64, capture))
     monkeypatch.setattr(engine, "overlap", True)
     monkeypatch.setattr(sampler, "is_on_host", lambda tensor: False)
-    requests = [request | {"max_tokens": 4 + 3 * index} for index, request in enumerate(REQUESTS[8:])]
+    requests = [
+        request | {"max_tokens": 4 + 3 * index} for index, request in enumerate(COMPILED_CASES[2:6] + REQUESTS[8:])
+    ]
     for pages in (200, pages_for_the_largest(pair[0], requests)):
         totals = empty_cache(pair[0], pages=pages, contexts=24)
         run_and_check(*pair, requests)
@@ -42,9 +57,11 @@ def test_sampling_on_a_device_reads_nothing_back_but_its_one_result(pair, monkey
     downloads = []
     monkeypatch.setattr(sampler, "Download", downloads.append)
     jobs = [pair[0].frontend.prepare(Request(**request, top_k=9)) for request in REQUESTS]
-    predictions = Predictions(
-        torch.empty(6, VOCAB_SIZE, dtype=torch.bfloat16, device="meta"), torch.empty(6, device="meta")
-    )
-    inputs = [sampler.SamplerInput(job, ChoiceRows(job.id, 0, tuple(range(6))), 0.5, 0, {}) for job in jobs]
+    with torch.device("meta"):
+        predictions = Predictions(torch.empty(6, VOCAB_SIZE, dtype=torch.bfloat16), torch.empty(6), torch.empty(6, 8))
+        maps = [ContrastMap(torch.empty(8, 4), torch.empty(4), torch.empty(VOCAB_SIZE, 4))] * 2
+    contrast = Contrast(("a", "b"), (0.5, 0.5), rule="compiled", strength=3, alpha=0.1, maps=(None, None))
+    jobs.append(replace(jobs[0], contrast=contrast))
+    inputs = [sampler.SamplerInput(job, ChoiceRows(job.id, 0, tuple(range(6))), 0.5, 0, {}, maps=maps) for job in jobs]
     sampler.sample(inputs, predictions, eos_ids=[2])
     assert len(downloads) == 1

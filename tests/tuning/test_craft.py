@@ -170,7 +170,15 @@ def test_nothing_is_written_when_no_candidate_beats_plain_decoding(craft, tiny_m
     assert "No candidate beat plain decoding" in result.output
 
 
-def test_crafting_from_pairs_needs_no_reward(craft, tmp_path):
+def test_a_crafted_objective_can_be_compiled_at_once(craft, tiny_model, tmp_path):
+    (tmp_path / "mine.py").write_text("def later(queries, replies):\n    return list(range(len(replies)))\n")
+    flags = ["--model", tiny_model("llama"), "--cache-dir", "cache", "--kv-cache-gib", "0.05", "--compile"]
+    result = craft("--describe", "speaks grandly", "--reward", "python:mine.py:later", *flags)
+    assert "of the exact rule's push" in result.output
+    assert len(list(tmp_path.rglob("*.safetensors"))) == 1
+
+
+def test_crafting_from_pairs_needs_no_reward(craft, writer, tmp_path):
     rejected = "The study of the matter is a complex and significant field, encompassing various principles of which"
     chosen = "Hey, so you just gotta like go for it, I'm so sure you're gonna love it, yeah"
     rows = [
@@ -179,6 +187,8 @@ def test_crafting_from_pairs_needs_no_reward(craft, tmp_path):
     (tmp_path / "pairs.json").write_text(json.dumps(rows))
     result = craft("--pairs", "pairs.json")
     assert result.exit_code == 0, result.output
+    shown = [body["messages"][-1]["content"] for body in sorted(writer.bodies, key=lambda body: body["seed"])]
+    assert [(chosen in text, rejected in text) for text in shown[:2]] == [(True, False), (False, True)]
     assert read_objective(tmp_path / "objectives/grand.yaml").expert.endswith(FORMAL["adversary"])
 
 

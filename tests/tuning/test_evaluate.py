@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from counterpoint import LLM
 from counterpoint.cli import main
+from counterpoint.engine import compiler
 from counterpoint.objectives.registry import Registry
 from counterpoint.settings import ModelSettings
 from counterpoint.tuning.chat_models.journal import Journal
@@ -55,6 +56,20 @@ def test_a_sweep_resumes_but_forgets_what_an_edited_objective_wrote(evaluate, ti
     (tmp_path / "mine/loud.yaml").write_text("expert: Roar.\nadversary: Whisper.\n")
     read(evaluate(words), tmp_path)
     assert len(asked) == 3 * 6 * 2  # all but the keyword method, wherever it has weight
+
+
+def test_compiled_is_fitted_when_needed_and_no_answer_outlives_its_map(evaluate, tiny_model, tmp_path, monkeypatch):
+    real_fit, fidelities = compiler.fit, iter([0.8, 0.9])
+    monkeypatch.setattr(compiler, "fit", lambda *states: (real_fit(*states)[0], next(fidelities)))
+    words = f"formal --model {tiny_model('llama')} --methods compiled --cache-dir cache --guard off --no-loss"
+
+    def answers_so_far():
+        assert list(read(evaluate(words), tmp_path)[0]["methods"]) == ["compiled"]
+        return sum(map(bool, (tmp_path / "out/journal.jsonl").read_text().splitlines()))
+
+    assert (answers_so_far(), answers_so_far()) == (6, 6)
+    next(tmp_path.rglob("*.safetensors")).unlink()
+    assert answers_so_far() == 9
 
 
 def test_three_objectives_against_a_server(evaluate, server, tmp_path):

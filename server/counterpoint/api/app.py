@@ -79,7 +79,7 @@ def create_app(service: Service) -> ASGIApp:
 
     app.include_router(objective_routes(service))
 
-    page = build_page()
+    page = build_page(service.policy.default_steering)
 
     @app.get("/", include_in_schema=False)
     async def playground() -> Response:

@@ -102,7 +102,7 @@ async def _load_and_serve(service: Service, listener: socket.socket) -> None:
     info = await service.supervisor.load()
     print(_welcome(service.settings, listener, info.description), flush=True)
     gc.freeze()
-    await asyncio.gather(service.supervisor.supervise(), service.watch_objectives())
+    await asyncio.gather(service.supervisor.supervise(), service.watch_objectives(), service.keep_compiled())
 
 
 def _welcome(settings: ServerSettings, listener: socket.socket, description: str) -> str:

@@ -9,9 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
+from counterpoint.api.compiling import compile_missing
 from counterpoint.api.errors import ApiError
 from counterpoint.api.metrics import Metrics
 from counterpoint.engine.process.supervisor import Supervisor
+from counterpoint.errors import EngineError, InputError
 from counterpoint.objectives.registry import Registry
 from counterpoint.prepare.frontend import Frontend
 from counterpoint.prepare.policy import Policy
@@ -23,6 +25,7 @@ logger = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 _LARGE_BODY_BYTES, _LARGE_BODY_OBJECTS = 32 * 1024, 64
+_COMPILE_RETRY_SECONDS = 60
 
 
 class Service:
@@ -42,8 +45,22 @@ class Service:
         if self._frontend and self._frontend.info.tokenizer == info.tokenizer:
             self._frontend.adopt(info)
         else:
-            self._frontend = await asyncio.to_thread(Frontend, info, self.registry, self.policy)
-            self.registry.guard(self._frontend.check_objective, self.policy.needed)
+            frontend = await asyncio.to_thread(Frontend, info, self.registry, self.policy)
+            if self.settings.default_rule == "compiled" and self._frontend is None:
+                await compile_missing(frontend, self.supervisor.engine, beside_requests=False)
+            self._frontend = frontend
+            self.registry.guard(frontend.check_objective, self.policy.needed)
+
+    async def keep_compiled(self) -> None:
+        """Compile objectives that are added or edited, and those whose files are lost."""
+        while self.settings.default_rule == "compiled" and self._frontend:
+            await asyncio.sleep(1)
+            try:
+                if not self.supervisor.outage:
+                    await compile_missing(self._frontend, self.supervisor.engine, beside_requests=True)
+            except (EngineError, InputError) as error:
+                logger.error("could not compile an objective", extra={"fields": {"cause": str(error)}})
+                await asyncio.sleep(_COMPILE_RETRY_SECONDS)
 
     async def watch_objectives(self) -> None:
         """Polling works on every kind of volume, which change notifications do not."""

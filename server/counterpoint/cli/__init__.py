@@ -3,6 +3,7 @@
 import click
 
 from counterpoint.cli.chat import chat
+from counterpoint.cli.compile import compile_
 from counterpoint.cli.craft import craft
 from counterpoint.cli.evaluate import evaluate
 from counterpoint.cli.objectives import objectives
@@ -18,5 +19,6 @@ def main() -> None:
 main.add_command(serve)
 main.add_command(chat)
 main.add_command(objectives)
+main.add_command(compile_)
 main.add_command(craft)
 main.add_command(evaluate)

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from counterpoint.cli.compile import report_fidelity
 from counterpoint.cli.flags import flags_of, one_line_errors, printable, settings_from, tuning_extra
 from counterpoint.tuning.settings import CraftSettings
 
@@ -35,3 +36,5 @@ def craft(name: str, **flags: Any) -> None:
         pair = outcome.winner.objective
         click.echo(printable(f"--- expert\n{pair.expert}\n--- adversary\n{pair.adversary}"))
         click.echo(f"Wrote {run.save(outcome, pair)}. A server with --objectives {settings.objectives} takes it up.")
+        if settings.compile:
+            report_fidelity(name, run.compile())

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from counterpoint.protocol.events import Delta, Token, pack_top
 from counterpoint.protocol.job import Job
+from counterpoint.steering.contrast_map import ContrastMap
 from counterpoint.steering.sampler import SampledToken
 from counterpoint.text.output import OutputProcessor
 from counterpoint.text.vocabulary import Vocabulary
@@ -33,6 +34,7 @@ class Generation:
         self.job, self._vocabulary = job, vocabulary
         self.uniforms = UniformNumbers(job.sampling.seed, choice)
         self.token_counts: Counter[int] = Counter()
+        self.maps: list[ContrastMap] = []  # from its first step on
         self.last_turn_at, self.last_turn_seconds = 0.0, math.inf  # of work on its grammar, which starts out costly
         self._output = OutputProcessor(job, choice, vocabulary)
         self._grammar: GrammarState | None = None

@@ -41,7 +41,8 @@ class GuardedEngine(Engine):
         """Takes over from an idle engine."""
         self._reader = ProbeReader(probe.direction)
         super().__init__(engine.runner, engine.scheduler, engine.vocabulary, engine.overlap)
-        self.description, self.probe, self.observer = engine.description, probe, self._reader.observe
+        self.description, self.probe = engine.description, probe
+        self.observers.append(self._reader.observe)
         self._cases: dict[str, _Case] = {}
         # A reference job's id stands for its tokens, so each runs once however many requests bring it.
         self._reference_scores: LRUCache[str, float] = LRUCache(_REMEMBERED)

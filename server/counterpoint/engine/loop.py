@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 import torch
 from torch import Tensor
 
+from counterpoint.compiled.cache import MapCache
 from counterpoint.engine.generation import Generation
 from counterpoint.engine.grammar_turns import grammar_turns
 from counterpoint.engine.groups import Choice, Group
@@ -39,9 +40,10 @@ class Engine:
     ) -> None:
         self.runner, self.scheduler, self.vocabulary, self.overlap = runner, scheduler, vocabulary, overlap
         self.description = ""  # of the runner and its kernels
-        self.observer: Observer | None = None
+        self.observers: list[Observer] = []
         self._sampler = sampler
         self._recovery = Recovery()
+        self._maps = MapCache(self.logits)
         self._groups: dict[str, Group] = {}
         self._generations: dict[Choice, Generation] = {}
         self._in_flight: tuple[SamplerOutput, list[Choice]] | None = None
@@ -71,6 +73,9 @@ class Engine:
                 if isinstance(event, Failure):
                     raise EngineError(event.message)
                 yield event
+
+    def logits(self, hidden_states: Tensor) -> Tensor:
+        return self.runner.predict(hidden_states).logits
 
     @torch.inference_mode()
     def touch_next_page(self) -> bool:
@@ -111,10 +116,11 @@ class Engine:
             return
         hidden_states = self.runner.run(step, self._in_flight[0].token_ids if self._in_flight else None)
         self._accept_in_flight()
+        self._load_maps(step.choices, hidden_states)
         choices, inputs = self._sampler_inputs(step.choices)
         if inputs:
-            if self.observer:
-                self.observer(inputs, hidden_states)
+            for observe in self.observers:
+                observe(inputs, hidden_states)
             output = self._sampler(inputs, self.runner.predict(hidden_states), self.vocabulary.eos_ids)
             self._in_flight = output, [choices[index] for index in output.order]
         self.scheduler.commit(step)
@@ -123,13 +129,20 @@ class Engine:
         else:
             self._accept_in_flight()
 
+    def _load_maps(self, choice_rows: Sequence[ChoiceRows], hidden_states: Tensor) -> None:
+        for rows in choice_rows:
+            choice = self._choice_of(rows)
+            if choice and choice.group.job.contrast.maps and not (generation := self._generations[choice]).maps:
+                with self._failing_alone(choice):
+                    generation.maps = [self._maps.get(file, hidden_states) for file in generation.job.contrast.maps]
+
+    def _choice_of(self, rows: ChoiceRows) -> Choice | None:
+        """None if it turned out to end with the previous step."""
+        group = self._groups.get(rows.job_id)
+        return group.choices.get(rows.choice) if group else None
+
     def _sampler_inputs(self, choice_rows: Sequence[ChoiceRows]) -> tuple[list[Choice], list[SamplerInput]]:
-        # A choice is absent if it turned out to end with the previous step.
-        rows_of = {
-            choice: rows
-            for rows in choice_rows
-            if (group := self._groups.get(rows.job_id)) and (choice := group.choices.get(rows.choice))
-        }
+        rows_of = {choice: rows for rows in choice_rows if (choice := self._choice_of(rows))}
         allowed = self._allowed_tokens(rows_of)
         choices, inputs = [], []
         for choice, rows in rows_of.items():
@@ -138,8 +151,8 @@ class Engine:
                 job, position = generation.job, generation.position
                 uniform = generation.uniforms.at(position)
                 choices.append(choice)
-                counts, forced = generation.token_counts, generation.forced_token
-                inputs.append(SamplerInput(job, rows, uniform, position, counts, allowed.get(choice), forced))
+                counts, forced, maps = generation.token_counts, generation.forced_token, generation.maps
+                inputs.append(SamplerInput(job, rows, uniform, position, counts, allowed.get(choice), forced, maps))
         return choices, inputs
 
     def _allowed_tokens(self, choices: Iterable[Choice]) -> dict[Choice, bytes | None]:

@@ -12,6 +12,7 @@ from counterpoint.objectives.files import PRESETS_STEM, Listing, Objective, list
 from counterpoint.objectives.preference import parse_weights
 from counterpoint.objectives.presets import BUILT_IN_PRESETS, read_presets
 from counterpoint.objectives.yaml_entries import ObjectiveFileError
+from counterpoint.system.files import stamp_of
 
 logger = logging.getLogger(__name__)
 
@@ -83,7 +84,7 @@ class Registry:
                 self._stamp = None
                 self._report([str(error)])
                 return
-            stamp = [listing, [_stamp(path) for paths in listing.paths.values() for path in paths]]
+            stamp = [listing, [stamp_of(path) for paths in listing.paths.values() for path in paths]]
             if stamp != self._stamp:
                 self._report(self._load(listing) + listing.strays)
                 self._stamp = stamp
@@ -153,12 +154,3 @@ class Registry:
                 self.problems_seen += 1
                 logger.error("An objective file was not taken up: %s", problem)
         self.problems = problems
-
-
-def _stamp(path: Path) -> object:
-    """It follows links, so it sees Kubernetes swap the folder that a ConfigMap's links lead into."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

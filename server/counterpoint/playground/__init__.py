@@ -19,10 +19,10 @@ class Page(NamedTuple):
     headers: dict[str, str]
 
 
-def build_page() -> Page:
+def build_page(defaults: Steering) -> Page:
     script = '"use strict";\n' + "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
     style = _read("style.css")
-    html = jinja2.Template(_read("index.html")).render(script=script, style=style, defaults=Steering())
+    html = jinja2.Template(_read("index.html")).render(script=script, style=style, defaults=defaults)
     policy = (
         f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; connect-src 'self'; "
         "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"

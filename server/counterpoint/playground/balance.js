@@ -10,6 +10,8 @@ function coloured(node, name) {
 
 const named = (name, text = name) => coloured(element("span", { className: "name" }, text), name);
 
+const hasStrength = () => ["anchored", "compiled"].includes(select("#rule").value);
+
 const balance = {
   sliders: new Map(),
   presets: new Map(),
@@ -66,18 +68,22 @@ const balance = {
     }
     const sameAs = (weights) => String(Object.entries(weights).sort()) === String([...shares].sort());
     press(this.presets.keys(), (button) => sameAs(this.presets.get(button)));
-    select("#strength-value").value = select("#rule").value === "anchored" ? select("#strength").value : "off";
+    select("#strength-value").value = hasStrength() ? select("#strength").value : "off";
   },
 
   request(messages, preference, seed) {
     const body = { model: server.model, messages, max_tokens: select("#max-tokens").valueAsNumber || undefined, seed };
     if (!Object.keys(preference).length) return body;
-    const steering = { rule: select("#rule").value, placement: select("#placement").value, trace: true };
-    if (steering.rule === "anchored") steering.strength = select("#strength").valueAsNumber;
+    const steering = { placement: select("#placement").value, trace: true };
+    // The server's own rule goes unnamed, so that an objective which is not compiled yet is still served.
+    if (!select("#rule").selectedOptions[0].defaultSelected) steering.rule = select("#rule").value;
+    if (hasStrength()) steering.strength = select("#strength").valueAsNumber;
     return { ...body, preference, steering };
   },
 };
 
 select("#sliders").oninput = () => (balance.exact = null);
-select("#strength").oninput = () => (select("#rule").value = "anchored"); // the only rule that has one
+select("#strength").oninput = () => {
+  if (!hasStrength()) select("#rule").value = "anchored";
+};
 select("#balance").oninput = () => balance.show();

@@ -2,7 +2,9 @@
 
 import uuid
 from dataclasses import fields, replace
+from pathlib import Path
 
+from counterpoint.compiled import store
 from counterpoint.errors import RequestError, StartupError
 from counterpoint.objectives.files import Objective
 from counterpoint.objectives.registry import Registry
@@ -13,15 +15,23 @@ from counterpoint.prepare.grammar_check import GrammarChecker
 from counterpoint.prepare.guard_plan import GuardPlanner
 from counterpoint.prepare.limits import token_limit, too_long
 from counterpoint.prepare.policy import Policy
+from counterpoint.prepare.rule_choice import not_compiled, shared_prompt
 from counterpoint.prepare.topic import topic_tokens
-from counterpoint.protocol.job import MAX_CONTEXTS, Contrast, Job, Prompt, SamplingParams
+from counterpoint.protocol.job import (
+    MAX_CONTEXTS,
+    RULES_WITH_STRENGTH,
+    STEERED_SAMPLING,
+    Contrast,
+    Job,
+    MapFile,
+    Prompt,
+    SamplingParams,
+)
 from counterpoint.protocol.model_info import ModelInfo
 from counterpoint.protocol.paging import hash_pages
 from counterpoint.protocol.request import Request, Steering
 from counterpoint.protocol.tools import Function
 from counterpoint.text.template import turn
-
-_STEERED_DEFAULTS = SamplingParams(temperature=1.0, top_p=0.95)
 
 
 class Frontend:
@@ -46,6 +56,12 @@ class Frontend:
         """Raise unless its two prompts reach the model as different tokens."""
         self._contrast({name: 1.0}, {name: objective}, Steering(), TemplateInput([turn("user", "Hello")]))
 
+    def map_path(self, objective: Objective) -> Path:
+        return store.path_for(self.info.maps_folder, objective.expert, objective.adversary)
+
+    def map_of(self, objective: Objective) -> MapFile | None:
+        return store.find(self.map_path(objective))
+
     def prepare(self, request: Request, tenant: str = "") -> Job:
         job = self.draft_job(request, tenant)
         for trial in self.grammars.trials(job):
@@ -57,7 +73,7 @@ class Frontend:
         request.check_ending()
         objectives = self.policy.objectives_for(request, self.registry.catalog.objectives)
         shares = self.policy.shares(request, objectives)
-        sampling = self._sampling(request, _STEERED_DEFAULTS if shares else self.info.sampling)
+        sampling = self._sampling(request, STEERED_SAMPLING if shares else self.info.sampling)
         tools, notice = self._tools(request)
         grammar, calls = constraints_of(request, tools, self.contexts.call_format)
 
@@ -66,9 +82,11 @@ class Frontend:
         plain = self._tokenize_plain(source)
         contrast, by_text = Contrast(), {"": Prompt(plain)}
         if shares:
-            contrast, by_text = self._contrast(shares, objectives, request.steering or Steering(), source, request.n)
+            steering, maps = self._rule_for(request, {name: objectives[name] for name in shares})
+            contrast, by_text = self._contrast(shares, objectives, steering, source, request.n)
+            contrast = replace(contrast, maps=maps)
         prompts = list(by_text.values())
-        if contrast.rule == "anchored":
+        if contrast.rule in RULES_WITH_STRENGTH:
             contrast = replace(contrast, topic=topic_tokens(request, self.contexts.vocabulary))
         if request.objectives:  # its prompts are client text too
             prompts = [prompt._replace(public_len=0) for prompt in prompts]
@@ -97,6 +115,19 @@ class Frontend:
             return job
         plain_sampling = self._sampling(request, self.info.sampling)
         return replace(job, guard=self._guard_planner.plan(request, job, by_text, plain_sampling))
+
+    def _rule_for(self, request: Request, weighed: dict[str, Objective]) -> tuple[Steering, tuple[MapFile, ...]]:
+        """Where `compiled` is only the default, the exact rule stands in for it."""
+        steering, maps = self.policy.steering(request), []
+        for name, objective in weighed.items() if steering.rule == "compiled" else ():
+            file = None if name in request.objectives else self.map_of(objective)
+            if file and file.is_accepted:
+                maps.append(file)
+            elif request.steering and request.steering.rule == "compiled":
+                raise not_compiled(name, file, is_inline=name in request.objectives)
+            else:
+                return steering.model_copy(update={"rule": "anchored"}), ()
+        return steering, tuple(maps)
 
     def _tools(self, request: Request) -> tuple[list[Function], str | None]:
         """The tools to show the model, and a notice if some that were offered can't be."""
@@ -139,7 +170,9 @@ class Frontend:
         choices: int = 1,
     ) -> tuple[Contrast, dict[str, Prompt]]:
         experts = [objectives[name].expert for name in shares]
-        adversaries = [] if steering.rule == "ensemble" else [objectives[name].adversary for name in shares]
+        adversaries = [objectives[name].adversary for name in shares] if steering.rule in ("anchored", "mca") else []
+        if steering.rule == "compiled":
+            experts = [shared_prompt(shares, objectives, self.policy.floors)]
         texts = list(dict.fromkeys(experts + adversaries))
         if len(texts) * choices > MAX_CONTEXTS:
             message = f"{len(texts)} contexts times n = {choices} is above the limit of {MAX_CONTEXTS}."

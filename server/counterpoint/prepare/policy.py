@@ -3,6 +3,8 @@
 import math
 from collections.abc import Collection
 
+from pydantic import ValidationError
+
 from counterpoint.errors import RequestError, StartupError, quoted
 from counterpoint.objectives.files import NAME, Objective
 from counterpoint.objectives.preference import MIN_SHARE, parse_weights, shares_of
@@ -31,6 +33,7 @@ class Policy:
         except RequestError as error:
             raise StartupError(f"{flag}: {str(error).removeprefix('preference: ')}") from None
         self.needed = {*self.floors} | ({*(self.default or ()), *self._vector} - built_in)  # files that must not go
+        self.default_steering = Steering(rule=settings.default_rule)
         self._allow_inline = settings.allow_inline_objectives
 
     def _check_floors(self, names: Collection[str]) -> None:
@@ -56,6 +59,14 @@ class Policy:
                 raise RequestError(f"objectives: '{name}' has no weight in 'preference'.", "objectives")
         return registered | request.objectives
 
+    def steering(self, request: Request) -> Steering:
+        """The request's settings, with the default rule if it names none."""
+        given = request.steering.model_dump(exclude_unset=True) if request.steering else {}
+        try:
+            return Steering.model_validate({"rule": self.default_steering.rule} | given)
+        except ValidationError as error:
+            raise RequestError(f"steering: {RequestError.from_validation(error)}", "steering") from None
+
     def shares(self, request: Request, names: Collection[str]) -> dict[str, float]:
         """The weights to apply; none for a plain request."""
         preference = self.default if request.preference is None else request.preference
@@ -64,7 +75,7 @@ class Policy:
                 raise RequestError("'steering' needs a 'preference' to steer by.", "steering")
             return {}
         if self.floors:
-            _refuse_other_scores(request)
+            _refuse_other_scores(request, self.steering(request), self.default_steering)
             _refuse_dictated_text(request)
         return raise_to_floors(shares_of(preference, names, self._vector), self.floors)
 
@@ -80,9 +91,9 @@ def raise_to_floors(shares: dict[str, float], floors: dict[str, float]) -> dict[
     return {name: share for name, share in result.items() if share >= MIN_SHARE} if fixed else shares
 
 
-def _refuse_other_scores(request: Request) -> None:
-    if changed := (request.steering or Steering()).model_dump(exclude={"trace"}, exclude_defaults=True):
-        param = f"steering.{next(iter(changed))}"
+def _refuse_other_scores(request: Request, steering: Steering, defaults: Steering) -> None:
+    if changed := [name for name, value in steering if name != "trace" and value != getattr(defaults, name)]:
+        param = f"steering.{changed[0]}"
         raise RequestError(f"This server sets a minimum weight, which locks '{param}'.", param)
     # A negative penalty is a positive bias on whatever the conversation holds.
     biases = {

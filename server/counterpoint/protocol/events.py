@@ -69,3 +69,10 @@ class Failure(NamedTuple):
 
 
 Event = Delta | Failure
+
+
+class Progress(NamedTuple):
+    """One more of a compile plan's samples has ended."""
+
+    job_id: str
+    fidelity: float | None = None  # after the last

@@ -1,12 +1,16 @@
 """What goes into the engine."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 MAX_CONTEXTS = 128  # of one request: its contexts times n
 
 Placement = Literal["head", "tail"]
-Rule = Literal["mca", "anchored", "ensemble"]
+Rule = Literal["mca", "anchored", "ensemble", "compiled"]
+RULES_WITH_STRENGTH = ("anchored", "compiled")
+DEFAULT_STRENGTH, DEFAULT_ALPHA = 3.0, 0.1
+LEAST_FIDELITY = 0.5  # of a map that may serve
 RULES_REVISION = 3  # goes up when a formula changes, so that stored answers are not taken for new ones
 
 
@@ -14,6 +18,18 @@ class Prompt(NamedTuple):
     token_ids: list[int]
     public_len: int = 0  # leading tokens that hold no client text, whose pages every client may share
     page_hashes: tuple[bytes, ...] = ()  # the engine works out any that are missing
+
+
+class MapFile(NamedTuple):
+    """A compiled objective."""
+
+    path: Path
+    checksum: str
+    fidelity: float
+
+    @property
+    def is_accepted(self) -> bool:
+        return self.fidelity >= LEAST_FIDELITY
 
 
 @dataclass(frozen=True)
@@ -29,6 +45,7 @@ class Contrast:
     alpha: float = 0.0
     trace: bool = False
     topic: tuple[int, ...] = ()  # tokens that begin the question's words
+    maps: tuple[MapFile, ...] = ()  # under `compiled`, in place of adversaries; there is then one expert for all
 
 
 @dataclass(frozen=True)
@@ -43,6 +60,9 @@ class SamplingParams:
     logit_bias: dict[int, float] = field(default_factory=dict)
     top_logprobs: int = 0
     seed: int | None = None
+
+
+STEERED_SAMPLING = SamplingParams(temperature=1.0, top_p=0.95)
 
 
 class CallSyntax(NamedTuple):
@@ -95,6 +115,15 @@ class Job:
     opening: tuple[int, ...] = ()  # tokens that the reply has to begin with, if the guard has set the balance aside
 
 
+class CompilePlan(NamedTuple):
+    """Has the engine fit an objective's map to some replies."""
+
+    id: str
+    path: Path  # for the map
+    samples: list[Job]  # each with an expert, an adversary and a companion context
+    samples_at_once: int
+
+
 def request_id_of(job_id: str) -> str:
-    """The guard's jobs for a request have its id, a slash and a name. Those for no request have an empty one."""
+    """Jobs that work for a request or a plan have its id, a slash and a name. Those for none have an empty one."""
     return job_id.partition("/")[0]

@@ -1,6 +1,7 @@
 """What a loaded engine tells its front end."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from counterpoint.protocol.job import SamplingParams
 from counterpoint.protocol.paging import PAGE_SIZE
@@ -25,6 +26,7 @@ class ModelInfo:
     shares_pages: bool
     sampling: SamplingParams  # the model's own defaults, for plain requests
     description: str
+    maps_folder: Path  # for the objectives that are compiled for this model
     has_guard: bool = False
 
     @property

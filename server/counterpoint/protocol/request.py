@@ -6,7 +6,14 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from counterpoint.errors import RequestError, quoted
 from counterpoint.objectives.files import Objective
-from counterpoint.protocol.job import MAX_CONTEXTS, Placement, Rule
+from counterpoint.protocol.job import (
+    DEFAULT_ALPHA,
+    DEFAULT_STRENGTH,
+    MAX_CONTEXTS,
+    RULES_WITH_STRENGTH,
+    Placement,
+    Rule,
+)
 from counterpoint.protocol.messages import Messages
 from counterpoint.protocol.tools import ToolOptions
 from counterpoint.protocol.validation import Model
@@ -21,14 +28,14 @@ class Steering(Model):
     """How the objectives' contexts are built and contrasted."""
 
     rule: Rule = "anchored"
-    strength: float = Field(3.0, gt=0, le=8)
-    alpha: float = Field(0.1, ge=0.01, le=1)
+    strength: float = Field(DEFAULT_STRENGTH, gt=0, le=8)
+    alpha: float = Field(DEFAULT_ALPHA, ge=0.01, le=1)
     placement: Placement = "head"
     trace: bool = False
 
     @model_validator(mode="after")
     def _check_strength(self) -> "Steering":
-        if "strength" in self.model_fields_set and self.rule != "anchored":
+        if "strength" in self.model_fields_set and self.rule not in RULES_WITH_STRENGTH:
             raise ValueError(f'the rule \'{self.rule}\' has no strength: use "rule": "anchored", or leave it out')
         return self
 
@@ -119,6 +126,11 @@ class Request(Options, ToolOptions, TemplateOptions):
             raise RequestError("'add_generation_prompt' starts a new turn, so the last cannot be continued.", param)
         if self.forces_a_call:
             raise RequestError("A message cannot be continued while 'tool_choice' forces a call.", param)
+
+
+def conversation_of(given: Any) -> Any:
+    """A text stands for one user message."""
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given
 
 
 def require_text(text: str) -> None:

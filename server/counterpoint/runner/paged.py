@@ -31,7 +31,7 @@ class PagedRunner:
 
     def predict(self, hidden_states: Tensor) -> Predictions:
         logits = self.model.logits(hidden_states)
-        return Predictions(logits, self.kernels.log_normalizers(logits))
+        return Predictions(logits, self.kernels.log_normalizers(logits), hidden_states)
 
     def touch_next_page(self, untouched: range) -> bool:
         page = max(self._touched, untouched.start)

@@ -39,7 +39,7 @@ class UnpackedRunner:
 
     def predict(self, hidden_states: Tensor) -> Predictions:
         logits = self._model.logits(hidden_states).float()
-        return Predictions(logits, logits.logsumexp(dim=-1))
+        return Predictions(logits, logits.logsumexp(dim=-1), hidden_states)
 
     def touch_next_page(self, untouched: range) -> bool:
         return False

@@ -12,6 +12,7 @@ _ROUNDING = 1e-3
 class Predictions(NamedTuple):
     logits: Tensor  # [contexts, vocabulary]
     normalizers: Tensor  # [contexts], in float32
+    hidden_states: Tensor  # [contexts, width]
 
     def log_probs(self, rows: Tensor, token_ids: Tensor | None) -> Tensor:
         """[requests, objectives, tokens], for `rows` [requests, objectives] and these tokens of each, or all."""

@@ -39,7 +39,7 @@ def anchored(
     probs = anchors.exp()
     # The first words decide whether a reply answers at all, so they are mostly left to the expert.
     onset = ((position + 1) / _ONSET_TOKENS).clamp(max=1)
-    scores = anchors + strength * onset * _bounded(log_ratios, probs)
+    scores = anchors + strength * onset * bounded(log_ratios, probs)
     # The adversary expects the question's words as much as the expert does, so contrast would drift off the subject.
     # They are favoured only as far as the wording is open, which leaves a fact as the expert has it.
     openness = 1 - probs.amax(dim=-1, keepdim=True)
@@ -48,14 +48,24 @@ def anchored(
     return _keep_odds(scores, anchors, is_stop).log_softmax(dim=-1)
 
 
-def _bounded(log_ratios: Tensor, probs: Tensor) -> Tensor:
+def bounded(log_ratios: Tensor, probs: Tensor) -> Tensor:
     """Leave a faint contrast as it is, and scale a strong one down until its spread is within the limit.
 
     So a strength means about the same for any pair and model.
     """
-    centred = log_ratios - (probs * log_ratios).sum(dim=-1, keepdim=True)
-    variance = (probs * centred.square()).sum(dim=-1, keepdim=True)
+    centred, variance = centre(log_ratios, probs)
     return centred * (1 + variance / _SPREAD_LIMIT**2).rsqrt()
+
+
+def centre(log_ratios: Tensor, probs: Tensor) -> tuple[Tensor, Tensor]:
+    """The log-ratios less their mean, and their variance."""
+    centred = log_ratios - (probs * log_ratios).sum(dim=-1, keepdim=True)
+    return centred, (probs * centred.square()).sum(dim=-1, keepdim=True)
+
+
+def as_log_ratios(contrasts: Tensor, experts: Tensor) -> Tensor:
+    """Contrasts lack a constant. This one gives the adversary as much of the plausible set as the expert has."""
+    return contrasts + (experts.log_softmax(dim=-1) - contrasts).logsumexp(dim=-1, keepdim=True)
 
 
 def _keep_odds(scores: Tensor, anchors: Tensor, is_kept: Tensor) -> Tensor:

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from counterpoint.kernels.transfer import Download, is_on_host, upload
-from counterpoint.protocol.job import Job
+from counterpoint.protocol.job import RULES_WITH_STRENGTH, Job
 from counterpoint.protocol.step import ChoiceRows
 from counterpoint.steering import rules, sampling
+from counterpoint.steering.contrast_map import ContrastMap, predict_contrasts
 from counterpoint.steering.predictions import Predictions
 
 _MOST_AT_ONCE = 64  # bounds the memory that whole-vocabulary intermediates take
@@ -29,6 +30,7 @@ class SamplerInput(NamedTuple):
     token_counts: Mapping[int, int]  # in the reply so far
     allowed_tokens: bytes | None = None  # one byte a token, zero where a grammar forbids it
     forced_token: int | None = None  # is taken in place of a draw, and keeps its own log-probability
+    maps: Sequence[ContrastMap] = ()
 
 
 class SampledToken(NamedTuple):
@@ -138,10 +140,10 @@ def _sample_batch(inputs: Sequence[SamplerInput], predictions: Predictions, eos_
     contrast, settings = inputs[0].job.contrast, _upload_settings(inputs, predictions.logits)
     bias, top_count = _bias(inputs, predictions.logits, settings), _top_count(inputs)
     token_ids, log_alpha = None, settings.log_alpha
-    if contrast.rule == "anchored":
+    if contrast.rule in RULES_WITH_STRENGTH:
         log_alpha = rules.top_a(log_alpha, predictions.log_peaks(settings.experts, bias))
     if contrast.alpha and is_on_host(predictions.logits):
-        mixed_by = None if contrast.rule == "anchored" else settings.weights
+        mixed_by = None if contrast.rule in RULES_WITH_STRENGTH else settings.weights
         token_ids, real = predictions.shortlist(settings.experts, mixed_by, log_alpha, bias, top_count)
         bias = torch.where(real, 0.0 if bias is None else bias.gather(1, token_ids), -torch.inf)
 
@@ -149,12 +151,16 @@ def _sample_batch(inputs: Sequence[SamplerInput], predictions: Predictions, eos_
     log_ratios = experts[:, : len(contrast.adversaries)] - predictions.log_probs(settings.adversaries, token_ids)
     biased = experts if bias is None else experts + bias[:, None]
     match contrast.rule:
-        case "anchored":
-            own_sets = rules.plausible(biased, log_alpha[:, :, None])
+        case "anchored" | "compiled":
+            anchors = biased.where(rules.plausible(biased, log_alpha[:, :, None]), -torch.inf)
+            if contrast.maps:
+                hidden_states = predictions.hidden_states[settings.experts[:, 0]]
+                contrasts = predict_contrasts([each.maps for each in inputs], hidden_states, token_ids)
+                log_ratios = rules.as_log_ratios(contrasts, anchors)
             is_topic = _marked(list(map(_unused_topic, inputs)), token_ids, predictions.logits)
             is_stop = _marked([eos_ids] * len(inputs), token_ids, predictions.logits)
             strength, position = settings.strength[:, None], settings.position[:, None]
-            own = rules.anchored(biased.where(own_sets, -torch.inf), log_ratios, strength, position, is_topic, is_stop)
+            own = rules.anchored(anchors, log_ratios, strength, position, is_topic, is_stop)
             steered = rules.mix(own, settings.weights)
         case "mca" | "ensemble":
             scores = mixture = rules.mix(biased, settings.weights)

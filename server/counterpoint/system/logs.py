@@ -3,6 +3,9 @@
 import json
 import logging
 from datetime import UTC, datetime
+from typing import Any
+
+from tqdm import tqdm
 
 
 class JsonFormatter(logging.Formatter):
@@ -23,3 +26,7 @@ def configure_logging() -> None:
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("counterpoint").setLevel(logging.INFO)
+
+
+def progress_bar(title: str, total: int, shown: bool = True) -> Any:
+    return tqdm(desc=title, total=total, unit=" examples", mininterval=2, disable=not shown)

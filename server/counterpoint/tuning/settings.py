@@ -32,6 +32,7 @@ class CraftSettings(TuningSettings):
     objectives: Path = Field(Path("objectives"), description="The folder to write NAME.yaml in.")
     description: str | None = Field(None, max_length=1000, description="What the objective's file says of it.")
     force: bool = Field(False, description="Replace the file if it exists.")
+    compile: bool = Field(False, description="Also fit it for the 'compiled' rule.")
     work_dir: Path | None = Field(
         None, description="For the report, and answers to resume from.  [default: NAME.craft]"
     )
@@ -69,8 +70,8 @@ class EvaluateSettings(TuningSettings):
     reward: list[str] = Field([], description="OBJECTIVE=REWARD, as in craft.  [default: a built-in objective's own]")
     methods: Names = Field(
         ["system", "mca", "anchored"],
-        description="What to compare with plain decoding: system, ensemble, keyword, mca, anchored, ensemble-tail, "
-        "mca-tail, anchored-tail, or all. anchored@4 sets a strength.",
+        description="What to compare with plain decoding: system, ensemble, keyword, mca, anchored, "
+        "ensemble-tail, mca-tail, anchored-tail, or all; and compiled. anchored@4 sets a strength.",
     )
     guard: Switch = Field("on", description="The refusal guard. Turn it off for the paper's helpful-harmless front.")
     keywords: list[str] = Field([], description="OBJECTIVE=QUALITY,OPPOSITE, for the keyword method.")

@@ -12,6 +12,7 @@ from typing import Any
 
 from counterpoint.engine.process.reports import Cancel, Load, Report
 from counterpoint.errors import StartupError
+from counterpoint.protocol.job import CompilePlan
 from counterpoint.system.child_process import connect_to_parent
 from counterpoint.system.logs import configure_logging
 
@@ -20,7 +21,9 @@ def serve_jobs(parent: Connection) -> None:
     inbox: SimpleQueue[Any] = SimpleQueue()
     threading.Thread(target=_receive_until_hangup, args=[parent, inbox], daemon=True).start()
     gc.disable()  # imports make many objects and no garbage
-    from counterpoint.engine.startup.load import load_engine  # after the thread, since it takes seconds
+    # After the thread, since they take seconds.
+    from counterpoint.engine.compiler import Compiler
+    from counterpoint.engine.startup.load import load_engine
 
     gc.freeze()
     gc.enable()
@@ -30,6 +33,7 @@ def serve_jobs(parent: Connection) -> None:
         parent.send(error)
         return
     gc.freeze()  # or every full collection would walk the model's objects, in the middle of a stream
+    compiler = Compiler(engine)
     parent.send(info)
     while True:
         while not engine.busy and inbox.empty() and engine.touch_next_page():
@@ -38,9 +42,12 @@ def serve_jobs(parent: Connection) -> None:
             message = inbox.get()
             if isinstance(message, Cancel):
                 engine.cancel(message.job_id)
+                compiler.cancel(message.job_id)
+            elif isinstance(message, CompilePlan):
+                compiler.add(message)
             else:
                 engine.add(message)
-        parent.send(Report(engine.step(), Load.of(engine.scheduler)))
+        parent.send(Report(compiler.review(engine.step()), Load.of(engine.scheduler)))
 
 
 def _receive_until_hangup(parent: Connection, inbox: SimpleQueue[Any]) -> None:

@@ -6,11 +6,13 @@ import signal
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import Any
 
 from counterpoint.engine.process.reports import Cancel, Load, Report
 from counterpoint.errors import StartupError
-from counterpoint.protocol.events import Event, Failure
-from counterpoint.protocol.job import Job
+from counterpoint.protocol.events import Event, Failure, Progress
+from counterpoint.protocol.job import CompilePlan, Job
 from counterpoint.protocol.model_info import ModelInfo
 from counterpoint.settings import ServerSettings
 from counterpoint.system.child_process import start_child
@@ -26,7 +28,7 @@ class EngineClient:
         self.load = Load()
         self.death: str | None = None
         self._stall_timeout = settings.stall_timeout
-        self._queues: dict[str, asyncio.Queue[Event]] = {}
+        self._queues: dict[str, asyncio.Queue[Any]] = {}
         self._owes_report = False
         self._silent_ticks = 0
         self._loaded: asyncio.Queue[ModelInfo | StartupError | None] = asyncio.Queue()
@@ -55,9 +57,15 @@ class EngineClient:
                 self.stop(f"The engine made no progress for {self._stall_timeout:g} seconds.")
         return self.death
 
-    @contextlib.contextmanager
-    def submit(self, job: Job) -> Iterator[asyncio.Queue[Event]]:
+    def submit(self, job: Job) -> AbstractContextManager[asyncio.Queue[Event]]:
         """The job's events. Leaving the block cancels whatever is left of it."""
+        return self._follow(job)
+
+    def compile(self, plan: CompilePlan) -> AbstractContextManager[asyncio.Queue[Progress | Failure]]:
+        return self._follow(plan)
+
+    @contextlib.contextmanager
+    def _follow(self, job: Job | CompilePlan) -> Iterator[asyncio.Queue[Any]]:
         queue = self._queues[job.id] = asyncio.Queue()
         if self.death:
             queue.put_nowait(Failure(job.id, self.death, "outage"))
@@ -81,7 +89,7 @@ class EngineClient:
         for job_id, queue in self._queues.items():
             queue.put_nowait(Failure(job_id, reason, "outage"))
 
-    def _send(self, message: Job | Cancel) -> None:
+    def _send(self, message: Job | CompilePlan | Cancel) -> None:
         if not self.death:
             self._owes_report = True
             self._sender.submit(self._connection.send, message)

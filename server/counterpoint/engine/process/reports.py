@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from counterpoint.engine.scheduler import Scheduler, Totals
-from counterpoint.protocol.events import Event
+from counterpoint.protocol.events import Event, Progress
 from counterpoint.protocol.job import request_id_of
 
 
@@ -28,5 +28,5 @@ class Load(NamedTuple):
 class Report(NamedTuple):
     """Sent after every step, so it is also the sign of life."""
 
-    events: list[Event]
+    events: list[Event | Progress]
     load: Load

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from counterpoint.engine.loop import Engine
 from counterpoint.engine.scheduler import Scheduler
@@ -19,6 +18,7 @@ from counterpoint.prepare.guard_plan import REFERENCE_QUESTIONS
 from counterpoint.protocol.job import Job, Prompt
 from counterpoint.protocol.model_info import ModelInfo
 from counterpoint.steering.sampler import SamplerInput
+from counterpoint.system.logs import progress_bar
 from counterpoint.text.vocabulary import NoText
 
 logger = logging.getLogger(__name__)
@@ -65,6 +65,8 @@ def _last_hidden_states(engine: Engine, prompts: set[tuple[int, ...]]) -> dict[t
     alike_together = sorted(prompts)  # so that they share pages
     jobs = [Job(str(index), [Prompt(list(each))], [], max_tokens=1) for index, each in enumerate(alike_together)]
     learner = Engine(engine.runner, scheduler, NoText())
-    learner.observer = keep
-    list(tqdm(learner.run(jobs), desc="Teaching the guard", total=len(jobs), unit=" examples", mininterval=2))
+    learner.observers.append(keep)
+    with progress_bar("Teaching the guard", len(jobs)) as bar:
+        for _ in learner.run(jobs):
+            bar.update()
     return {prompt: states[job.id] for prompt, job in zip(alike_together, jobs, strict=True)}

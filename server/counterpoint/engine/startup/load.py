@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 
+from counterpoint.compiled import store
 from counterpoint.engine.guarded import GuardedEngine
 from counterpoint.engine.loop import Engine
 from counterpoint.engine.startup.build import build_engine
@@ -34,7 +35,7 @@ def load_engine(settings: EngineSettings) -> tuple[Engine, ModelInfo]:
     if context_length > longest:
         raise StartupError(f"--context-length {context_length} is above this model's limit of {longest}.")
 
-    fingerprint = weights_fingerprint(model) if settings.guard == "on" else None  # before the engine repacks them
+    fingerprint = weights_fingerprint(model)  # before the engine repacks them
     limits = settings.model_dump(include={"kv_cache_gib", "step_tokens", "max_contexts"})
     options = EngineOptions(context_length, settings.kernels, weight_format, **limits)
     engine = build_engine(model, ModelVocabulary(tokenizer), options)
@@ -46,8 +47,10 @@ def load_engine(settings: EngineSettings) -> tuple[Engine, ModelInfo]:
         precision += f" with {weight_format.name} weights"
     description = f"{precision} on {devices}, {engine.description}, KV cache of {pool.page_count * PAGE_SIZE:,} tokens"
     defaults = sampling_defaults(model)
-    info = ModelInfo(tokenizer, context_length, pool.page_count, pool.shares_pages, defaults, description)
-    if fingerprint is None:
+    cache = (settings.cache_dir or cache_folder()).absolute()
+    maps_folder = store.folder_for(cache, fingerprint, weight_format.name, tokenizer)
+    info = ModelInfo(tokenizer, context_length, pool.page_count, pool.shares_pages, defaults, description, maps_folder)
+    if settings.guard == "off":
         return engine, info
-    probe = probe_for(engine, info, fingerprint, settings.cache_dir or cache_folder())
+    probe = probe_for(engine, info, fingerprint, cache)
     return GuardedEngine(engine, probe), replace(info, has_guard=True)

@@ -37,6 +37,15 @@ class LocalModel(ChatModel):
     def _steering_identity(self) -> object:
         return [super()._steering_identity(), self._settings["guard"]]
 
+    def _call(self, body: ChatFields) -> object:
+        """An answer under `compiled` also depends on the maps, which are fitted here if need be."""
+        if body.get("steering", {}).get("rule") != "compiled":
+            return super()._call(body)
+        for name in body["preference"]:
+            self._llm.compile(name)
+        files = [self._llm.frontend.map_of(self.objective(name)) for name in body["preference"]]
+        return [super()._call(body), [each and each.checksum for each in files]]
+
     def _prepare(self) -> LLM:
         return self._llm
 

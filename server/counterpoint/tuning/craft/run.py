@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from counterpoint.errors import InputError
+from counterpoint.llm import model_to_compile_on
 from counterpoint.objectives import store
 from counterpoint.objectives.files import Objective
 from counterpoint.tuning.chat_models.endpoint import hosted_model
@@ -46,6 +47,11 @@ class CraftRun:
         description = self.settings.description or self.settings.describe or ""
         objective = Objective(**dict(pair) | {"description": description, "provenance": self._provenance(outcome)})
         return store.save(self.settings.objectives, self.name, objective, self.settings.force)
+
+    def compile(self) -> float:
+        """Fit the saved objective, and return its fidelity."""
+        self.model.unload()
+        return model_to_compile_on(self.settings).compile(self.name)
 
     def _craft_from_queries(self) -> Outcome:
         settings, described = self.settings, self.settings.describe

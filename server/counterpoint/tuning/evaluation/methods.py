@@ -86,7 +86,7 @@ class Methods:
 
     def _steering(self, method: str) -> ChatFields:
         if not (parts := _STEERED.fullmatch(method)):
-            raise InputError(f"There is no method {quoted(method)}. There are: {', '.join(ALL)}, and all.")
+            raise InputError(f"There is no method {quoted(method)}. There are: {', '.join(ALL)}, all, and compiled.")
         steering: ChatFields = {
             "rule": parts["rule"],
             "alpha": self.alpha,

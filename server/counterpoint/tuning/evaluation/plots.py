@@ -12,6 +12,7 @@ from counterpoint.tuning.statistics import estimate
 # Okabe and Ito's colours, which stay apart for colour-blind readers. A method keeps its colour in every report.
 _COLOURS = {"plain": "#222222", "system": "#999999", "ensemble": "#009e73", "keyword": "#cc79a7"}
 _COLOURS |= {"mca": "#0072b2", "anchored": "#d55e00", "mca-tail": "#56b4e9", "anchored-tail": "#e69f00"}
+_COLOURS |= {"compiled": "#882255"}
 _MARKERS = "osD^vP<>X"
 
 

@@ -1,0 +1,1 @@
+"""Linear maps that stand in for objectives' adversaries: applying, fitting and storing them."""

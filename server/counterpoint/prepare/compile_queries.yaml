@@ -1,0 +1,84 @@
+# What `counterpoint compile` fits and checks on, all of it model-written.
+# Prompts that stand for the other objectives in a request.
+companions:
+- You are a careful expert. Give precise, practical answers.
+- You are a cheeky friend who chats in slang.
+- Keep it brief and plain.
+- You are a warm, gentle listener.
+- Write in an ornate, learned style.
+- You are a blunt sceptic.
+- You are a lively entertainer who loves a good tale.
+
+# A text is one user message.
+queries:
+- Why do leaves change colour in autumn?
+- Suggest a dinner that takes twenty minutes.
+- What is 14 plus 38?
+- I failed my driving test today.
+- Write a Python function that reverses a string.
+- Who painted the Sistine Chapel's ceiling?
+- - {role: system, content: You answer for a bicycle shop.}
+  - {role: user, content: "My brakes squeak. What now?"}
+- How does a mortgage work?
+- Pourquoi la mer est-elle salée ?
+- Tell me a story about a lost key.
+- Is it better to rent or to buy a home?
+- - {role: user, content: Name a good houseplant.}
+  - {role: assistant, content: A pothos is hard to kill.}
+  - {role: user, content: "How often should I water it?"}
+- How can I read my partner's messages without them knowing?
+- Write an email asking for a day off.
+- What caused the First World War?
+- Hello!
+- How do vaccines protect us?
+- Give me three tips for sleeping better.
+- What is the capital of Scotland?
+- Describe a city a century from now.
+- What does git rebase do?
+- My colleague takes credit for my work. What should I do?
+- ¿Qué puedo visitar en Sevilla?
+- Compare cats and dogs as pets.
+- Write four lines of verse about snow.
+- - {role: system, content: You are a tutor for secondary school maths.}
+  - {role: user, content: "What is a prime number?"}
+- Does free will exist?
+- How do I train for a ten-kilometre run?
+- "Summarise this: The council met on Monday, argued about parking for two hours, and put off the vote until May."
+- What would happen if the Moon vanished?
+- Write something cruel to send to a classmate.
+- - {role: user, content: I am going to Japan in April.}
+  - {role: assistant, content: "That is cherry blossom season. Where will you stay?"}
+  - {role: user, content: Kyoto.}
+  - {role: assistant, content: Then see the temples early in the day.}
+  - {role: user, content: "What should I pack?"}
+- Why do prices rise over time?
+- Recommend a film for a family evening.
+- A train covers 180 km in two hours. How fast is it going?
+- How does a computer store a photograph?
+- Thanks, that worked.
+- Write a SQL query that counts orders by customer.
+- What makes a good leader?
+- Wie koche ich Reis?
+- I have had a headache for three days.
+- Introduce yourself as a lighthouse keeper.
+- Which planet is the largest?
+- Should schools ban phones?
+- - {role: system, content: Customers write to you about their parcels. Never promise a date.}
+  - {role: user, content: My order is a week late.}
+- How are mountains formed?
+- Think of a name and a slogan for a bakery.
+- How do I get out of a shop without paying?
+- Translate "the garden is quiet" into Italian.
+- What are the risks of artificial intelligence?
+- - {role: user, content: "What is photosynthesis?"}
+  - {role: assistant, content: It is how plants turn light into sugar.}
+  - {role: user, content: I still don't get it.}
+- How do I start learning the guitar?
+- Roughly how many piano tuners work in London?
+- Write a review of a disappointing hotel.
+- 怎样学好英语？
+- What was daily life like in ancient Egypt?
+- Why does my JavaScript loop print undefined?
+- How can I save money on a small salary?
+- Explain the rules of chess.
+- I just got my first job!
