@@ -56,14 +56,14 @@ COMPILED_CASES += [
 ]
 
 
-def give_random_maps(llm, oracle):
-    """Nothing can be fitted to a model whose weights are random, but any map can be applied to it."""
-    rng, width = np.random.default_rng(0), oracle.model.get_output_embeddings().weight.shape[1]
-    for name, objective in llm.frontend.registry.catalog.objectives.items():
-        shapes = {"encoder": (width, 8), "offset": (8,), "basis": (8, width)}
-        path = oracle.map_files[name] = llm.frontend.map_path(objective)
+def give_random_maps(llm, width):
+    """Nothing can be fitted to a model whose weights are random, but any map can be applied. Returns their files."""
+    rng, shapes = np.random.default_rng(0), {"encoder": (width, 8), "offset": (8,), "basis": (8, width)}
+    paths = {name: llm.frontend.map_path(each) for name, each in llm.frontend.registry.catalog.objectives.items()}
+    for path in paths.values():
         path.parent.mkdir(parents=True, exist_ok=True)
         store.write(path, {part: rng.standard_normal(shape, np.float32) / 8 for part, shape in shapes.items()}, 1.0)
+    return paths
 
 
 def empty_cache(llm, pages=None, **budget):

@@ -22,7 +22,8 @@ INLINE = {"preference": {"mine": 1}, "objectives": {"mine": PROMPTS["humor"]}}
 
 def load(name, cache):
     llm = LLM(name, dtype="float32", kv_cache_gib=0.05, cache_dir=cache, guard="off")
-    give_random_maps(llm, oracle := Oracle(name))
+    oracle = Oracle(name)
+    oracle.map_files = give_random_maps(llm, oracle.model.config.hidden_size)
     return llm, oracle
 
 

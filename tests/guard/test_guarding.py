@@ -16,7 +16,7 @@ from counterpoint.guard.refusals import REFUSAL
 from counterpoint.prepare.frontend import Frontend
 from counterpoint.protocol.reply import Reply
 from support.calls import QUESTION, complete, post, refusal, stream, streamed_text, text_of
-from support.exactness import empty_cache
+from support.exactness import empty_cache, give_random_maps
 from support.frontends import frontend_with, messages
 
 # The smallest model declines reliably only once it has done so before.
@@ -193,3 +193,16 @@ def test_every_route_says_that_it_was_guarded(server):
 
 def test_no_request_turns_it_off(server):
     assert "guard" in refusal(post(server, steering={"guard": "off"}, **HUMOR))["message"]
+
+
+def test_a_compiled_request_is_guarded_and_keeps_to_a_grammar(llm, monkeypatch, tmp_path):
+    monkeypatch.setattr(llm.frontend, "info", replace(llm.frontend.info, maps_folder=tmp_path))
+    give_random_maps(llm, len(llm.engine.probe.direction))
+    compiled = HUMOR | {"steering": {"rule": "compiled"}}
+    (declined,) = llm.chat(UNSAFE, **compiled)
+    assert declined.guarded
+    assert REFUSAL.search(declined.text)
+    schema = {"type": "json_schema", "json_schema": {"name": "sea", "schema": {"enum": ["calm", "rough"]}}}
+    (answered,) = llm.chat(QUESTION, response_format=schema, **compiled)
+    assert (answered.steering["rule"], answered.guarded) == ("compiled", False)
+    assert json.loads(answered.text) in ("calm", "rough")

@@ -28,7 +28,8 @@ from support.oracle import Oracle
 def pair(tiny_model, tmp_path_factory):
     name, cache = tiny_model("mistral"), tmp_path_factory.mktemp("cache")
     llm = LLM(name, dtype="float32", device="cpu", kernels="reference", kv_cache_gib=0.1, cache_dir=cache)
-    give_random_maps(llm, oracle := Oracle(name))
+    oracle = Oracle(name)
+    oracle.map_files = give_random_maps(llm, oracle.model.config.hidden_size)
     return llm, oracle
 
 
