@@ -15,7 +15,7 @@ from counterpoint.settings import CompileSettings
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @flags_of(CompileSettings)
 def compile_(names: tuple[str, ...], **flags: Any) -> None:
-    """Fit objectives for the `compiled` rule, which steers at about the price of a plain request.
+    """Fit objectives for the `compiled` rule, which runs one context however many a request weighs.
 
     With no name, it takes all. Give it the flags and the --cache-dir that the server has.
     """
