@@ -207,13 +207,16 @@ def test_eos_stops_unless_ignored(server, steering):
         assert reply["choices"][0]["finish_reason"] == reason
 
 
-@pytest.mark.parametrize("steering", [{"rule": "mca", "alpha": 0.5}, {"rule": "anchored", "alpha": 1}])
-def test_top_logprobs_leave_out_impossible_tokens(server, steering):
+@pytest.mark.parametrize(
+    ("steering", "most_cut_short"),  # top-a can leave 20 tokens or more plausible
+    [({"rule": "mca", "alpha": 0.5}, 0), ({"rule": "anchored", "alpha": 1}, 0.49)],
+)
+def test_top_logprobs_leave_out_impossible_tokens(server, steering, most_cut_short):
     reply = complete(server, logprobs=True, top_logprobs=20, steering=steering, **STEERED)
     content = reply["choices"][0]["logprobs"]["content"]
     assert b"".join(bytes(entry["bytes"]) for entry in content).decode() == text_of(reply)
-    whole_sets = [entry for entry in content if len(entry["top_logprobs"]) < 20]
-    assert len(whole_sets) > len(content) / 2
+    whole_sets = [entry for entry in content if 1 <= len(entry["top_logprobs"]) < 20]
+    assert len(content) - len(whole_sets) <= most_cut_short * len(content)
     for entry in whole_sets:
         assert sum(2.718281828 ** top["logprob"] for top in entry["top_logprobs"]) == pytest.approx(1, abs=1e-4)
 
