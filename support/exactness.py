@@ -40,6 +40,8 @@ STEERED_CASES = [
 ]
 PLAIN = {"messages": CONVERSATIONS[1], **COMMON}
 REQUESTS = [*STEERED_CASES, PLAIN, PLAIN | BIASED, STEERED_CASES[6] | BIASED | {"n": 2}, STEERED_CASES[9] | BIASED]
+# With no trace, these adversaries' logits are worked out for the plausible tokens only.
+REQUESTS += [STEERED_CASES[index] | {"steering": rule} for index, rule in [(0, RULES[0]), (8, {}), (14, RULES[1])]]
 SIX = dict(zip(["humor", "helpful", "simple", "formal", "cheerful", "harmless"], [6, 5, 4, 3.5, 2, 1], strict=True))
 COMPILED_CASES = [
     {

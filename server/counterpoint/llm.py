@@ -98,10 +98,7 @@ class LLM:
             with self._lock:
                 for job in jobs:
                     self._inboxes[job.id] = inbox
-                    if isinstance(job, CompilePlan):
-                        self._compiler.add(job)
-                    else:
-                        self.engine.add(job)
+                    self._compiler.add(job)
             yield inbox
         finally:
             # Left for the next step to cancel, since the garbage collector may get here in the middle of one.
@@ -121,9 +118,8 @@ class LLM:
             while self._finished_with:
                 job_id = self._finished_with.popleft()
                 self._inboxes.pop(job_id, None)
-                self.engine.cancel(job_id)
                 self._compiler.cancel(job_id)
-            for event in self._compiler.review(self.engine.step()):
+            for event in self._compiler.step():
                 self._inboxes[event.job_id].append(event)
         except BaseException:
             self.engine.reset()

@@ -18,6 +18,7 @@ from counterpoint.prepare.limits import room_to_generate
 from counterpoint.protocol.events import Delta
 from counterpoint.protocol.job import Job, Prompt
 from counterpoint.protocol.paging import PAGE_SIZE, hash_pages
+from counterpoint.steering.predictions import OutputLayer
 from counterpoint.text.vocabulary import NoText
 
 ROOMY = Budget(contexts=64, busy_tokens=64, idle_tokens=256, doubling_depth=10**6)
@@ -32,6 +33,8 @@ def make_job(prompts, max_tokens=4, n=1, tenant="", public_len=0):
 class Simulation:
     """The engine's runner and its sampler. A choice's reply is its index's parity, over and over."""
 
+    output_layer = OutputLayer(None, None, None)
+
     def __init__(self, pages, budget=ROOMY, overlap=False):
         self.engine = Engine(self, Scheduler(PagePool(pages), budget), NoText(), overlap, sampler=self.sample)
         self.scheduler = self.engine.scheduler
@@ -42,6 +45,8 @@ class Simulation:
     def run(self, step, previous_samples):
         """The row of each token that wants logits is the history that its pages hold."""
         self.last_step, written = step, []
+        for (source, target), offset in itertools.product(step.page_copies, range(PAGE_SIZE)):
+            self.memory[target, offset] = self.memory[source, offset]
         for span in step.spans:
             tokens = list(span.token_ids)
             if span.pending_sample is not None:
@@ -59,10 +64,7 @@ class Simulation:
             for row in range(span.logit_count)
         ]
 
-    def predict(self, rows):
-        return rows
-
-    def sample(self, inputs, histories, _eos_ids):
+    def sample(self, inputs, histories, _output_layer, _eos_ids):
         given = []
         for each in inputs:
             token, draft = each.rows.choice % 2, each.rows.draft
@@ -125,6 +127,7 @@ arrivals = st.tuples(
     st.integers(1, 40),
     st.integers(1, 3),
     st.sampled_from("ab"),
+    st.sampled_from([0, 7, 16, 20]),
 )
 KINDS = ["step", "step", "cancel", "never run", "draft", "lag", "end early"]
 actions = st.one_of(arrivals, st.tuples(st.sampled_from(KINDS), st.integers(0, 20)))
@@ -151,8 +154,8 @@ def test_every_group_ends_reads_its_own_history_and_leaks_no_page(pages, budget,
     simulation, jobs = Simulation(pages, budget, overlap), []
     for action, *arguments in script:
         if action == "add":
-            tokens, wanted, n, tenant = arguments
-            job = make_job(tokens, wanted, n, tenant, public_len=20)
+            tokens, wanted, n, tenant, public_len = arguments
+            job = make_job(tokens, wanted, n, tenant, public_len)
             if (room := room_to_generate(job.prompts, n, pages)) > 0:
                 jobs.append(replace(job, max_tokens=min(wanted, room)))
                 simulation.engine.add(jobs[-1])
@@ -181,7 +184,7 @@ def test_a_step_is_plain_data_that_later_steps_leave_alone():
     simulation.finish()
     assert pickle.dumps(step) == frozen
     assert b"counterpoint.engine" not in frozen
-    assert [rows.first_rows for rows in step.choices] == [(0, 1), (2, 3)]
+    assert [rows.first_rows for rows in step.choices] == [(0, 2), (1, 3)]
 
 
 def test_a_rejected_draft_is_never_offered_for_sharing():
@@ -221,10 +224,17 @@ def test_requests_that_arrive_together_share_their_prefix():
     assert Simulation(100).finish(*(make_job([[*range(640), index]], max_tokens=1) for index in range(5))) == 640 + 5
 
 
-def test_only_public_pages_cross_tenants():
+def test_an_objective_prompt_is_computed_once_to_its_last_token():
+    simulation, prompt = Simulation(100), list(range(27))
+    jobs = [make_job([prompt + [100 + index] * 9], 1, public_len=27) for index in range(2)]
+    other_ending = make_job([[*prompt[:-1], 99, *[100] * 9]], 1, public_len=27)
+    assert list(map(simulation.finish, [*jobs, other_ending])) == [27 + 9, 9, 27 - 16 + 9]
+
+
+def test_only_public_tokens_cross_tenants():
     simulation = Simulation(100)
     costs = [simulation.finish(make_job([range(161)], 1, tenant=tenant, public_len=40)) for tenant in "aab"]
-    assert costs == [161, 1, 161 - 32]
+    assert costs == [161, 1, 161 - 40]
 
 
 def test_a_later_turn_reuses_the_reply():

@@ -24,3 +24,5 @@ def test_the_two_halves_give_the_models_logits(family, overrides):
     hidden_states, output = model.forward(input_ids=token_ids)
     assert (hidden_states.shape, output.logits.numel()) == ((9, transformer.config.hidden_size), 0)
     torch.testing.assert_close(model.logits(hidden_states), expected, atol=1e-4, rtol=1e-4)
+    some = torch.tensor([7, 3])
+    torch.testing.assert_close(model.logits_at(hidden_states, some), expected[:, some], atol=1e-4, rtol=1e-4)

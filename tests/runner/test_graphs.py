@@ -6,12 +6,13 @@ import pytest
 import torch
 
 from counterpoint import LLM, Request
+from counterpoint.kernels.reference import log_normalizers
 from counterpoint.protocol.job import Contrast
 from counterpoint.protocol.step import ChoiceRows
 from counterpoint.runner.graphs import GraphRunner
 from counterpoint.steering import sampler
 from counterpoint.steering.contrast_map import ContrastMap
-from counterpoint.steering.predictions import Predictions
+from counterpoint.steering.predictions import OutputLayer
 from support.exactness import (
     COMPILED_CASES,
     REQUESTS,
@@ -59,10 +60,10 @@ def test_sampling_on_a_device_reads_nothing_back_but_its_one_result(pair, monkey
     monkeypatch.setattr(sampler, "Download", downloads.append)
     jobs = [pair[0].frontend.prepare(Request(**request, top_k=9)) for request in REQUESTS]
     with torch.device("meta"):
-        predictions = Predictions(torch.empty(6, VOCAB_SIZE, dtype=torch.bfloat16), torch.empty(6), torch.empty(6, 8))
+        hidden_states, logits = torch.empty(6, 8), torch.empty(6, VOCAB_SIZE, dtype=torch.bfloat16)
         maps = [ContrastMap(torch.empty(8, 4), torch.empty(4), torch.empty(VOCAB_SIZE, 4))] * 2
     contrast = Contrast(("a", "b"), (0.5, 0.5), rule="compiled", strength=3, alpha=0.1, maps=(None, None))
     jobs.append(replace(jobs[0], contrast=contrast))
     inputs = [sampler.SamplerInput(job, ChoiceRows(job.id, 0, tuple(range(6))), 0.5, 0, {}, maps=maps) for job in jobs]
-    sampler.sample(inputs, predictions, eos_ids=[2])
+    sampler.sample(inputs, hidden_states, OutputLayer(lambda _: logits, None, log_normalizers), eos_ids=[2])
     assert len(downloads) == 1

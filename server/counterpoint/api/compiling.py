@@ -9,7 +9,7 @@ from counterpoint.errors import EngineError
 from counterpoint.prepare.compile_plan import CompilePlanner
 from counterpoint.prepare.frontend import Frontend
 from counterpoint.protocol.events import Failure
-from counterpoint.protocol.job import LEAST_FIDELITY, CompilePlan
+from counterpoint.protocol.job import CompilePlan, is_faithful
 from counterpoint.system.logs import progress_bar
 
 logger = logging.getLogger(__name__)
@@ -21,12 +21,12 @@ async def compile_missing(frontend: Frontend, engine: EngineClient, beside_reque
     for name, objective in objectives:
         if await asyncio.to_thread(frontend.map_of, objective):
             continue
-        planner, path = CompilePlanner(frontend.contexts, frontend.info), frontend.map_path(objective)
-        plan = await asyncio.to_thread(planner.plan, objective, path, beside_requests)
+        planner = await asyncio.to_thread(CompilePlanner, frontend.contexts, frontend.info)
+        plan = await asyncio.to_thread(planner.plan, objective, frontend.map_path(objective), beside_requests)
         logger.info("compiling an objective", extra={"fields": {"objective": name}})
         fidelity = await _carry_out(name, plan, engine, show_progress=not beside_requests)
         facts = {"fields": {"objective": name, "fidelity": round(fidelity, 2)}}
-        if fidelity >= LEAST_FIDELITY:
+        if is_faithful(fidelity):
             logger.info("compiled an objective", extra=facts)
         else:
             logger.warning("an objective's fit was rejected, so the exact rule serves it", extra=facts)

@@ -7,7 +7,7 @@ import click
 
 from counterpoint.cli.flags import flags_of, one_line_errors, settings_from, tuning_extra
 from counterpoint.objectives.registry import Registry
-from counterpoint.protocol.job import LEAST_FIDELITY
+from counterpoint.protocol.job import LEAST_FIDELITY, is_faithful
 from counterpoint.settings import CompileSettings
 
 
@@ -22,7 +22,7 @@ def compile_(names: tuple[str, ...], **flags: Any) -> None:
     settings = settings_from(CompileSettings, flags)
     with one_line_errors():
         catalog = Registry(settings.objectives).catalog
-        chosen = [name for name in dict.fromkeys(names or catalog.objectives) if catalog.objective(name)]
+        chosen = {name: catalog.objective(name) for name in names} or catalog.objectives  # before the model loads
         queries = _draw_queries(settings) if settings.queries else None
         from counterpoint.llm import model_to_compile_on
 
@@ -33,7 +33,7 @@ def compile_(names: tuple[str, ...], **flags: Any) -> None:
 
 
 def report_fidelity(name: str, fidelity: float) -> bool:
-    is_accepted = fidelity >= LEAST_FIDELITY
+    is_accepted = is_faithful(fidelity)
     verdict = "compiled" if is_accepted else "rejected"
     click.echo(f"{name}: {verdict}, with {fidelity:.0%} of the exact rule's push on held-out queries")
     return is_accepted

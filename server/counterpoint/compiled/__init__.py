@@ -1,1 +1,1 @@
-"""Linear maps that stand in for objectives' adversaries: applying, fitting and storing them."""
+"""Linear maps that stand in for objectives' adversaries: fitting, storing and loading them."""

@@ -10,7 +10,7 @@ from counterpoint.protocol.job import DEFAULT_ALPHA, DEFAULT_STRENGTH
 from counterpoint.steering import rules
 from counterpoint.steering.contrast_map import ContrastMap
 
-OutputLayer = Callable[[Tensor], Tensor]
+ToLogits = Callable[[Tensor], Tensor]
 
 _RIDGE = 0.3  # times the Gram matrix's mean diagonal
 _RANK = 128
@@ -35,18 +35,18 @@ class Factors(NamedTuple):
     offset: Tensor
     basis: Tensor
 
-    def to_map(self, output_layer: OutputLayer, like: Tensor) -> ContrastMap:
+    def to_map(self, to_logits: ToLogits, like: Tensor) -> ContrastMap:
         """The output layer is applied to the basis once, here, and so at no step."""
         encoder, offset, basis = (each.to(like) for each in self)
-        bias = output_layer(torch.zeros_like(basis[:1]))
-        return ContrastMap(encoder, offset, (output_layer(basis) - bias).T.to(like).contiguous())
+        bias = to_logits(torch.zeros_like(basis[:1]))
+        return ContrastMap(encoder, offset, (to_logits(basis) - bias).T.to(like).contiguous())
 
 
-def fit(training: States, held_out: States, output_layer: OutputLayer) -> tuple[Factors, float]:
+def fit(training: States, held_out: States, to_logits: ToLogits) -> tuple[Factors, float]:
     """The map, and its fidelity: how far it moves held-out tokens along the true contrast, over the exact rule."""
     factors = _regress(training)
-    contrast_map = factors.to_map(output_layer, held_out.experts)
-    experts, true, predicted = _plausible_contrasts(held_out, contrast_map, output_layer)
+    contrast_map = factors.to_map(to_logits, held_out.experts)
+    experts, true, predicted = _plausible_contrasts(held_out, contrast_map, to_logits)
     # Regression shrinks what it is unsure of, which would leave a strength weaker than under the exact rule.
     scale = float((_mean_spread(true, experts) / _mean_spread(predicted, experts)).nan_to_num(0, 0))
     positions = held_out.positions[:, None]
@@ -71,16 +71,16 @@ def _regress(states: States) -> Factors:
     return Factors(matrix @ basis, (target_mean - input_mean @ matrix) @ basis, basis.T.contiguous())
 
 
-def _plausible_contrasts(states: States, contrast_map: ContrastMap, output_layer: OutputLayer) -> list[Tensor]:
+def _plausible_contrasts(states: States, contrast_map: ContrastMap, to_logits: ToLogits) -> list[Tensor]:
     """The expert's log-probabilities within its plausible set, the true contrast and the predicted one."""
     chunks = []
     for experts, adversaries in zip(*(each.split(_ROWS_AT_ONCE) for each in states[:2]), strict=True):
-        all_log_probs = output_layer(experts).float().log_softmax(dim=-1)
+        all_log_probs = to_logits(experts).float().log_softmax(dim=-1)
         log_probs, token_ids = all_log_probs.topk(min(_CHECKED_TOKENS, all_log_probs.shape[1]))
-        true = log_probs - output_layer(adversaries).gather(1, token_ids)
+        true = log_probs - to_logits(adversaries).gather(1, token_ids)
         log_alpha = rules.top_a(torch.tensor(DEFAULT_ALPHA).log(), log_probs[:, :1])
         anchors = log_probs.where(rules.plausible(log_probs, log_alpha), -torch.inf).log_softmax(dim=-1)
-        chunks.append((anchors, true, contrast_map.contrasts(experts, token_ids).float()))
+        chunks.append((anchors, true, contrast_map.contrasts(experts, None).gather(1, token_ids).float()))
     return [torch.cat(each) for each in zip(*chunks, strict=True)]
 
 

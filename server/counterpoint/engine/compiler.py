@@ -1,7 +1,7 @@
 """Compiles objectives on an engine that may be serving meanwhile."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 
 import torch
@@ -12,7 +12,7 @@ from counterpoint.compiled.fitting import States, fit
 from counterpoint.engine.loop import Engine
 from counterpoint.errors import first_line
 from counterpoint.protocol.events import Event, Failure, Progress
-from counterpoint.protocol.job import LEAST_FIDELITY, CompilePlan, request_id_of
+from counterpoint.protocol.job import CompilePlan, Job, is_faithful, request_id_of
 from counterpoint.steering.sampler import SamplerInput
 
 _HELD_OUT_EVERY = 5
@@ -33,27 +33,30 @@ class _Run:
 
 
 class Compiler:
-    """A plan's samples are ordinary jobs to the engine. Every step's events have to pass through `review`."""
+    """Stands in front of an engine, and takes plans as well as jobs. To the engine, a plan's samples are just jobs."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._runs: dict[str, _Run] = {}
         engine.observers.append(self._record)
 
-    def add(self, plan: CompilePlan) -> None:
-        run = self._runs[plan.id] = _Run(plan)
-        self._start(run, plan.samples_at_once)
+    def add(self, work: Job | CompilePlan) -> None:
+        if isinstance(work, Job):
+            self._engine.add(work)
+        else:
+            run = self._runs[work.id] = _Run(work)
+            self._start(run, work.samples_at_once)
 
-    def cancel(self, plan_id: str) -> None:
-        if run := self._runs.pop(plan_id, None):
-            for job in run.plan.samples:
-                self._engine.cancel(job.id)
+    def cancel(self, work_id: str) -> None:
+        run = self._runs.pop(work_id, None)
+        for job_id in [job.id for job in run.plan.samples] if run else [work_id]:
+            self._engine.cancel(job_id)
 
-    def review(self, events: Iterable[Event]) -> list[Event | Progress]:
-        """The events, with a plan's progress in place of its samples' deltas."""
+    def step(self) -> list[Event | Progress]:
+        """The engine's events, with a plan's progress in place of its samples' deltas."""
         runs = dict(self._runs)  # one that fails may have further events in this step
         reviewed: list[Event | Progress] = []
-        for event in events:
+        for event in self._engine.step():
             run = runs.get(request_id_of(event.job_id))
             if run is None:
                 reviewed.append(event)
@@ -87,9 +90,10 @@ class Compiler:
 
     @torch.inference_mode()
     def _fit_and_store(self, run: _Run) -> float:
-        factors, fidelity = fit(run.states_of(held_out=False), run.states_of(held_out=True), self._engine.logits)
+        to_logits = self._engine.runner.output_layer.logits
+        factors, fidelity = fit(run.states_of(held_out=False), run.states_of(held_out=True), to_logits)
         earlier = store.find(run.plan.path)
         # A rejected fit is kept so that it is not tried at every start, but never in place of a good one.
-        if fidelity >= LEAST_FIDELITY or not (earlier and earlier.is_accepted):
+        if is_faithful(fidelity) or not (earlier and is_faithful(earlier.fidelity)):
             store.write(run.plan.path, {name: each.cpu().numpy() for name, each in factors._asdict().items()}, fidelity)
         return fidelity

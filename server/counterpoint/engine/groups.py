@@ -3,11 +3,20 @@
 import itertools
 from array import array
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from counterpoint.protocol.events import Admission
 from counterpoint.protocol.job import Job
+from counterpoint.protocol.paging import PAGE_SIZE
 
 _context_ids = itertools.count()
+
+
+class PublicEnd(NamedTuple):
+    """The last tokens before a client's text, which are too few for a page of their own."""
+
+    previous_page_hash: bytes
+    token_ids: tuple[int, ...]
 
 
 @dataclass(eq=False, slots=True)
@@ -31,6 +40,12 @@ class Context:
     def prefill_len(self) -> int:
         """Tokens to compute before the last, which waits so that all contexts yield logits together."""
         return max(0, self.length - 1 - self.cached_len)
+
+    @property
+    def public_end(self) -> PublicEnd:
+        full_pages = self.public_len // PAGE_SIZE
+        earlier = self.page_hashes[full_pages - 1] if full_pages else b""
+        return PublicEnd(earlier, tuple(self.token_ids[full_pages * PAGE_SIZE : self.public_len]))
 
 
 @dataclass(eq=False, slots=True)

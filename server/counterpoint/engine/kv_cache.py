@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 
-from counterpoint.engine.groups import Context
+from counterpoint.engine.groups import Context, PublicEnd
 from counterpoint.protocol.paging import pages_for
 
 
@@ -24,6 +24,8 @@ class PagePool:
         self._page_of: dict[bytes, int] = {}
         self._hash_of: dict[int, bytes] = {}
         self._cached: set[int] = set()
+        self._page_with: dict[PublicEnd, int] = {}
+        self._public_end_in: dict[int, PublicEnd] = {}
 
     @property
     def available(self) -> int:
@@ -56,6 +58,18 @@ class PagePool:
     def is_cached(self, page: int) -> bool:
         return page in self._cached
 
+    def is_shared(self, page: int) -> bool:
+        return self._references[page] > 1
+
+    def page_with(self, public_end: PublicEnd) -> int | None:
+        """A cached page that begins with these tokens."""
+        return self._page_with.get(public_end)
+
+    def offer_public_end(self, page: int, public_end: PublicEnd) -> None:
+        """The newest page to hold it is kept, since that will be evicted last."""
+        if page in self._cached and self._public_end_in.setdefault(page, public_end) == public_end:
+            self._page_with[public_end] = page
+
     def publish(self, page: int, page_hash: bytes) -> None:
         """Offer a page whose content is complete and certain to other contexts."""
         if self._page_of.setdefault(page_hash, page) == page:
@@ -83,6 +97,8 @@ class PagePool:
     def _forget(self, page: int) -> None:
         if page_hash := self._hash_of.pop(page, None):
             del self._page_of[page_hash]
+        if (public_end := self._public_end_in.pop(page, None)) and self._page_with.get(public_end) == page:
+            del self._page_with[public_end]
         self._cached.discard(page)
         self._blank.append(page)
 

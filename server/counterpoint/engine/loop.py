@@ -43,7 +43,7 @@ class Engine:
         self.observers: list[Observer] = []
         self._sampler = sampler
         self._recovery = Recovery()
-        self._maps = MapCache(self.logits)
+        self._maps = MapCache(runner.output_layer.logits)
         self._groups: dict[str, Group] = {}
         self._generations: dict[Choice, Generation] = {}
         self._in_flight: tuple[SamplerOutput, list[Choice]] | None = None
@@ -73,9 +73,6 @@ class Engine:
                 if isinstance(event, Failure):
                     raise EngineError(event.message)
                 yield event
-
-    def logits(self, hidden_states: Tensor) -> Tensor:
-        return self.runner.predict(hidden_states).logits
 
     @torch.inference_mode()
     def touch_next_page(self) -> bool:
@@ -116,12 +113,11 @@ class Engine:
             return
         hidden_states = self.runner.run(step, self._in_flight[0].token_ids if self._in_flight else None)
         self._accept_in_flight()
-        self._load_maps(step.choices, hidden_states)
-        choices, inputs = self._sampler_inputs(step.choices)
+        choices, inputs = self._sampler_inputs(step.choices, hidden_states)
         if inputs:
             for observe in self.observers:
                 observe(inputs, hidden_states)
-            output = self._sampler(inputs, self.runner.predict(hidden_states), self.vocabulary.eos_ids)
+            output = self._sampler(inputs, hidden_states, self.runner.output_layer, self.vocabulary.eos_ids)
             self._in_flight = output, [choices[index] for index in output.order]
         self.scheduler.commit(step)
         if self.overlap:
@@ -129,25 +125,23 @@ class Engine:
         else:
             self._accept_in_flight()
 
-    def _load_maps(self, choice_rows: Sequence[ChoiceRows], hidden_states: Tensor) -> None:
-        for rows in choice_rows:
-            choice = self._choice_of(rows)
-            if choice and choice.group.job.contrast.maps and not (generation := self._generations[choice]).maps:
-                with self._failing_alone(choice):
-                    generation.maps = [self._maps.get(file, hidden_states) for file in generation.job.contrast.maps]
-
     def _choice_of(self, rows: ChoiceRows) -> Choice | None:
         """None if it turned out to end with the previous step."""
         group = self._groups.get(rows.job_id)
         return group.choices.get(rows.choice) if group else None
 
-    def _sampler_inputs(self, choice_rows: Sequence[ChoiceRows]) -> tuple[list[Choice], list[SamplerInput]]:
+    def _sampler_inputs(
+        self, choice_rows: Sequence[ChoiceRows], hidden_states: Tensor
+    ) -> tuple[list[Choice], list[SamplerInput]]:
         rows_of = {choice: rows for rows in choice_rows if (choice := self._choice_of(rows))}
         allowed = self._allowed_tokens(rows_of)
         choices, inputs = [], []
         for choice, rows in rows_of.items():
             generation = self._generations.get(choice)
-            if generation and (choice in allowed or not generation.is_constrained):
+            if generation and generation.job.contrast.maps and not generation.maps:
+                with self._failing_alone(choice):
+                    generation.maps = [self._maps.get(file, hidden_states) for file in generation.job.contrast.maps]
+            if generation and choice in self._generations and (choice in allowed or not generation.is_constrained):
                 job, position = generation.job, generation.position
                 uniform = generation.uniforms.at(position)
                 choices.append(choice)

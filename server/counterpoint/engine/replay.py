@@ -10,7 +10,7 @@ from counterpoint.engine.loop import Engine
 from counterpoint.engine.scheduler import Scheduler
 from counterpoint.protocol.job import Job
 from counterpoint.runner.interface import Runner
-from counterpoint.steering.predictions import Predictions
+from counterpoint.steering.predictions import OutputLayer, Predictions
 from counterpoint.steering.sampler import SampledToken, SamplerInput
 from counterpoint.text.vocabulary import NoText
 
@@ -31,7 +31,8 @@ def replay(runner: Runner, scheduler: Scheduler, job: Job, token_ids: Sequence[i
     """The log-probabilities before each token: [tokens, contexts, vocabulary]."""
     log_probs: list[Tensor] = []
 
-    def force(_inputs: Sequence[SamplerInput], predictions: Predictions, _eos_ids: Sequence[int]) -> GivenTokens:
+    def force(_inputs: Sequence[SamplerInput], hidden_states: Tensor, layer: OutputLayer, _eos: object) -> GivenTokens:
+        predictions = Predictions(layer, hidden_states)
         log_probs.append((predictions.logits - predictions.normalizers[:, None]).cpu())
         return GivenTokens([[token_ids[len(log_probs) - 1]]])
 

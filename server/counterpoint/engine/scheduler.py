@@ -78,7 +78,7 @@ class Scheduler:
         for group in prefilling:
             if allowance > 0:
                 allowance = builder.add_prefill(group, allowance)
-        return Step(builder.spans, builder.choices, tuple(self._released))
+        return Step(builder.spans, builder.choices, tuple(self._released), builder.page_copies)
 
     def commit(self, step: Step) -> None:
         """Record that the step's forward pass ran. Its drafts count only once they are accepted."""
@@ -123,6 +123,8 @@ class Scheduler:
             _update_hashes(context, tenant)
         for index in range(context.published_pages, full_pages):
             self.pool.publish(context.pages[index], context.page_hashes[index])
+            if index * PAGE_SIZE < context.public_len < (index + 1) * PAGE_SIZE:
+                self.pool.offer_public_end(context.pages[index], context.public_end)
         context.published_pages = full_pages
 
     def _grow_running(self) -> bool:

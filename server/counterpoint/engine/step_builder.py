@@ -6,7 +6,7 @@ from counterpoint.engine.budget import Budget
 from counterpoint.engine.groups import Choice, Context, Group
 from counterpoint.engine.kv_cache import PagePool
 from counterpoint.protocol.paging import PAGE_SIZE
-from counterpoint.protocol.step import ChoiceRows, Span
+from counterpoint.protocol.step import ChoiceRows, PageCopy, Span
 
 _PLACEHOLDER = 0  # for a token that is still on the device
 
@@ -16,6 +16,7 @@ class StepBuilder:
         self._pool, self._budget = pool, budget
         self.spans: list[Span] = []
         self.choices: list[ChoiceRows] = []
+        self.page_copies: list[PageCopy] = []
         self._row_count = 0
         self._filling: set[int] = set()  # pages that this step completes, which its later spans can rely on
 
@@ -24,6 +25,9 @@ class StepBuilder:
         chunks: dict[Context, range] = {}
         for context in group.active_contexts:
             start = self._first_uncached(context)
+            if allowance > 0 and (source := self._source_of_public_end(context, start)) is not None:
+                self.page_copies.append(PageCopy(source, context.pages[start // PAGE_SIZE]))
+                start = context.public_len
             missing = context.length - 1 - start
             token_cost = 1 + start / self._budget.doubling_depth
             count = missing if allowance > 0 else 0
@@ -44,12 +48,14 @@ class StepBuilder:
 
     def add_decode(self, group: Group, chunks: Mapping[Context, range] | None = None) -> None:
         """Have each context yield logits, after its last chunk of prefill if it has one."""
-        for choice in group.choices.values():
-            first_rows: list[int | None] = [None] * len(group.job.prompts)
-            for context in choice.active_contexts:
-                first_rows[context.prompt_index] = self._row_count
-                self._add_last_span(choice, context, chunks[context].start if chunks else context.length - 1)
-            self.choices.append(ChoiceRows(group.job.id, choice.index, tuple(first_rows), choice.draft))
+        choices = group.choices.values()
+        first_rows: dict[Choice, list[int | None]] = {choice: [None] * len(group.job.prompts) for choice in choices}
+        pairs = [(choice, context) for choice in choices for context in choice.active_contexts]
+        # Contexts with the same prompt lie side by side, so that attention can read its pages once.
+        for choice, context in sorted(pairs, key=lambda pair: pair[1].prompt_index):
+            first_rows[choice][context.prompt_index] = self._row_count
+            self._add_last_span(choice, context, chunks[context].start if chunks else context.length - 1)
+        self.choices += [ChoiceRows(group.job.id, each.index, tuple(first_rows[each]), each.draft) for each in choices]
 
     def _add_last_span(self, choice: Choice, context: Context, start: int) -> None:
         token_ids = context.token_ids[start:]
@@ -68,3 +74,11 @@ class StepBuilder:
                 break
             index += 1
         return min(max(context.cached_len, index * PAGE_SIZE), context.length - 1)
+
+    def _source_of_public_end(self, context: Context, start: int) -> int | None:
+        """A cached page that holds the rest of the objective prompt, if the context is about to compute just that."""
+        if not start < context.public_len < min(context.length, (start // PAGE_SIZE + 1) * PAGE_SIZE):
+            return None
+        if self._pool.is_shared(context.pages[start // PAGE_SIZE]):  # a copy would overwrite another's work
+            return None
+        return self._pool.page_with(context.public_end)

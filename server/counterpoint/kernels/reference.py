@@ -24,7 +24,7 @@ class ReferenceKernels:
         return torch.empty(shape, dtype=self.dtype, device=spec.device)
 
     def log_normalizers(self, logits: Tensor) -> Tensor:
-        return logits.float().logsumexp(dim=-1)
+        return log_normalizers(logits)
 
     def attend(self, qkv: Tensor, spec: AttentionSpec, batch: PagedBatch) -> Tensor:
         cache, host = batch.caches[spec.index], batch.arrays
@@ -42,6 +42,10 @@ class ReferenceKernels:
             keys, values = context.permute(2, 1, 0, 3, 4).flatten(2, 3)[:, :, :length].float()
             attended.append(_attend_tile(queries[first:end].float(), keys, values, spec))
         return torch.cat(attended).to(qkv.dtype)
+
+
+def log_normalizers(logits: Tensor) -> Tensor:
+    return logits.float().logsumexp(dim=-1)
 
 
 def _attend_tile(queries: Tensor, keys: Tensor, values: Tensor, spec: AttentionSpec) -> Tensor:

@@ -54,6 +54,18 @@ class SplitModel:
         logits = self._scaled_and_capped(self._intercept.output_layer(hidden_states).to(hidden_states.device))
         return logits if self._unused_ids is None else logits.index_fill_(-1, self._unused_ids, IMPOSSIBLE_LOGIT)
 
+    def logits_at(self, hidden_states: Tensor, token_ids: Tensor) -> Tensor:
+        """[rows, tokens], from no more of the output layer than these tokens take, where its kind allows that."""
+        layer = self._intercept.output_layer
+        if some_outputs := getattr(layer, "some_outputs", None):
+            logits = some_outputs(hidden_states, token_ids)
+        elif type(layer) is nn.Linear:
+            bias = None if layer.bias is None else layer.bias[token_ids]
+            logits = nn.functional.linear(hidden_states, layer.weight[token_ids], bias)
+        else:
+            logits = layer(hidden_states)[:, token_ids]
+        return self._scaled_and_capped(logits)
+
     def _scaled_and_capped(self, logits: Tensor) -> Tensor:
         if self._scale != 1:
             logits = logits * self._scale

@@ -26,7 +26,6 @@ from counterpoint.protocol.job import (
     Prompt,
 )
 from counterpoint.protocol.model_info import ModelInfo
-from counterpoint.protocol.paging import hash_pages
 from counterpoint.protocol.request import Request, conversation_of
 
 FEWEST_QUERIES, MOST_QUERIES = 20, 512
@@ -84,9 +83,9 @@ class CompilePlanner:
         return Job(job_id, prompts, [], max_tokens, contrast, sampling, stops=self._contexts.stop_strings)
 
     def _prompt(self, request: Request, text: str, placement: Placement) -> Prompt:
-        render = self._contexts.renderer(self._contexts.source_of(request, []), placement)
-        token_ids = self._contexts.tokenize(render(text))
-        return Prompt(token_ids, page_hashes=hash_pages(token_ids, 0, ""))
+        source = self._contexts.source_of(request, [])
+        token_ids = self._contexts.tokenize(self._contexts.renderer(source, placement)(text))
+        return Prompt(token_ids, self._contexts.public_length(token_ids, source, text, placement))
 
 
 def _require_writable(folder: Path) -> None:

@@ -71,7 +71,9 @@ class ContextBuilder:
             raise RequestError(f"The text holds the token {spelling!r}, for which the model has no embedding.")
         return token_ids
 
-    def public_length(self, token_ids: list[int], source: Source, objective_prompt: str, placement: Placement) -> int:
+    def public_length(
+        self, token_ids: list[int], source: Source, objective_prompt: str = "", placement: Placement | None = None
+    ) -> int:
         """What a context has in common with one for an empty input holds none of the client's text."""
         return common_length(token_ids, self._empty_context(isinstance(source, str), objective_prompt, placement))
 
@@ -94,7 +96,7 @@ class ContextBuilder:
             prefill = prefill.partition(self._thought_markers[1])[2]
         return prefill.lstrip()
 
-    def _tokenize_empty_context(self, is_text: bool, objective_prompt: str, placement: Placement) -> list[int]:
+    def _tokenize_empty_context(self, is_text: bool, objective_prompt: str, placement: Placement | None) -> list[int]:
         empty = "" if is_text else TemplateInput([turn("user", "")])
         return self.tokenize(self.renderer(empty, placement)(objective_prompt))
 

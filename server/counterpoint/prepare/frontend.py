@@ -26,6 +26,7 @@ from counterpoint.protocol.job import (
     MapFile,
     Prompt,
     SamplingParams,
+    is_faithful,
 )
 from counterpoint.protocol.model_info import ModelInfo
 from counterpoint.protocol.paging import hash_pages
@@ -80,11 +81,12 @@ class Frontend:
         self._refuse_long_text(request.prompt or "".join(each.content for each in request.messages))
         source = self.contexts.source_of(request, tools)
         plain = self._tokenize_plain(source)
-        contrast, by_text = Contrast(), {"": Prompt(plain)}
         if shares:
             steering, maps = self._rule_for(request, {name: objectives[name] for name in shares})
             contrast, by_text = self._contrast(shares, objectives, steering, source, request.n)
             contrast = replace(contrast, maps=maps)
+        else:
+            contrast, by_text = Contrast(), {"": Prompt(plain, self.contexts.public_length(plain, source))}
         prompts = list(by_text.values())
         if contrast.rule in RULES_WITH_STRENGTH:
             contrast = replace(contrast, topic=topic_tokens(request, self.contexts.vocabulary))
@@ -121,7 +123,7 @@ class Frontend:
         steering, maps = self.policy.steering(request), []
         for name, objective in weighed.items() if steering.rule == "compiled" else ():
             file = None if name in request.objectives else self.map_of(objective)
-            if file and file.is_accepted:
+            if file and is_faithful(file.fidelity):
                 maps.append(file)
             elif request.steering and request.steering.rule == "compiled":
                 raise not_compiled(name, file, is_inline=name in request.objectives)

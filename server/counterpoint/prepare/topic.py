@@ -2,6 +2,8 @@
 
 import re
 
+from tokenizers import Tokenizer
+
 from counterpoint.protocol.request import Request
 from counterpoint.text.tokenizer import ModelVocabulary
 
@@ -11,11 +13,14 @@ _CHARACTERS_READ = 2048  # from the end, where a long message usually has its qu
 
 
 def topic_tokens(request: Request, vocabulary: ModelVocabulary) -> tuple[int, ...]:
-    """The first token of each word, as it would be spelled within a sentence and at the start of one."""
     asked = (message.content for message in reversed(request.messages) if message.role == "user")
-    text = request.prompt or next(asked, "")
+    first_ids = word_openings(request.prompt or next(asked, ""), vocabulary.tokenizer)
+    return tuple(sorted(token_id for token_id in first_ids if token_id < vocabulary.spec.vocab_size))
+
+
+def word_openings(text: str, tokenizer: Tokenizer) -> set[int]:
+    """The first token of each word, as it would be spelled within a sentence and at the start of one."""
     words = list(dict.fromkeys(_WORD.findall(text[-_CHARACTERS_READ:].lower())))[-_MOST_WORDS:]
     spellings = [each for word in words for each in (f" {word}", f" {word.capitalize()}", word.capitalize())]
-    encoded = vocabulary.tokenizer.encode_batch_fast(spellings, add_special_tokens=False)
-    first_ids = {token_id for each in encoded for token_id in each.ids[:1]}
-    return tuple(sorted(token_id for token_id in first_ids if token_id < vocabulary.spec.vocab_size))
+    encoded = tokenizer.encode_batch_fast(spellings, add_special_tokens=False)
+    return {token_id for each in encoded for token_id in each.ids[:1]}

@@ -10,7 +10,7 @@ Placement = Literal["head", "tail"]
 Rule = Literal["mca", "anchored", "ensemble", "compiled"]
 RULES_WITH_STRENGTH = ("anchored", "compiled")
 DEFAULT_STRENGTH, DEFAULT_ALPHA = 3.0, 0.1
-LEAST_FIDELITY = 0.5  # of a map that may serve
+LEAST_FIDELITY = 0.5
 RULES_REVISION = 3  # goes up when a formula changes, so that stored answers are not taken for new ones
 
 
@@ -27,9 +27,10 @@ class MapFile(NamedTuple):
     checksum: str
     fidelity: float
 
-    @property
-    def is_accepted(self) -> bool:
-        return self.fidelity >= LEAST_FIDELITY
+
+def is_faithful(fidelity: float) -> bool:
+    """Whether a map may serve."""
+    return fidelity >= LEAST_FIDELITY
 
 
 @dataclass(frozen=True)

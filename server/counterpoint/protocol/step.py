@@ -29,10 +29,16 @@ class ChoiceRows(NamedTuple):
     draft: tuple[int, ...] = ()  # each of these tokens adds a row after every first row
 
 
+class PageCopy(NamedTuple):
+    source: int
+    target: int
+
+
 class Step(NamedTuple):
     spans: Sequence[Span] = ()
     choices: Sequence[ChoiceRows] = ()
     released: Sequence[int] = ()  # contexts that have lost their pages, for a runner that keeps state of its own
+    page_copies: Sequence[PageCopy] = ()  # made before any span runs
 
     @property
     def row_count(self) -> int:

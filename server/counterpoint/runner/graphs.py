@@ -12,7 +12,6 @@ from counterpoint.kernels.transfer import upload
 from counterpoint.protocol.step import Step
 from counterpoint.runner.packing import Inputs, pack, unpack
 from counterpoint.runner.paged import PagedRunner
-from counterpoint.steering.predictions import Predictions
 
 Capture = Callable[[Callable[[], None]], Callable[[], Any]]
 
@@ -41,7 +40,7 @@ class GraphRunner:
     """A graph reads and writes fixed addresses, so steps are padded to a bucket and go through static buffers."""
 
     def __init__(self, eager: PagedRunner, rows: int, table_pages: int, capture: Capture) -> None:
-        self._eager = eager
+        self._eager, self.output_layer = eager, eager.output_layer
         self._buckets = buckets_up_to(rows)
         header, _ = pack(Step(), eager.tile_tokens, rows)
         self._buffer = torch.zeros(len(header) + rows * table_pages, dtype=torch.int32, device=eager.device)
@@ -54,15 +53,12 @@ class GraphRunner:
     def run(self, step: Step, previous_samples: Tensor | None) -> Tensor:
         rows = len(step.spans)
         is_decode = all(len(span.token_ids) == span.logit_count == 1 for span in step.spans)
-        if not is_decode or rows > self._buckets[-1]:
+        if not is_decode or step.page_copies or rows > self._buckets[-1]:
             return self._eager.run(step, previous_samples)
         size = self._buckets[bisect_left(self._buckets, rows)]
         self._load(step, size).fill_in(previous_samples)
         self._replays[size]()
         return self._hidden_states[:rows]
-
-    def predict(self, hidden_states: Tensor) -> Predictions:
-        return self._eager.predict(hidden_states)
 
     def touch_next_page(self, untouched: range) -> bool:
         return self._eager.touch_next_page(untouched)

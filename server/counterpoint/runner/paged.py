@@ -10,7 +10,7 @@ from counterpoint.kernels.transfer import upload
 from counterpoint.model.split import SplitModel
 from counterpoint.protocol.step import Step
 from counterpoint.runner.packing import Inputs, pack, unpack
-from counterpoint.steering.predictions import Predictions
+from counterpoint.steering.predictions import OutputLayer
 
 _TOUCH_AHEAD = 768 * 2**20  # bytes
 
@@ -21,17 +21,17 @@ class PagedRunner:
         self.model, self.specs, self.kernels, self.caches = model, specs, kernels, caches
         self.device = specs[0].device
         self.tile_tokens = min(map(kernels.tile_tokens, specs))
+        self.output_layer = OutputLayer(model.logits, model.logits_at, kernels.log_normalizers)
         self._touched = 0
 
     def run(self, step: Step, previous_samples: Tensor | None) -> Tensor:
+        for source, target in step.page_copies:
+            for cache in self.caches:
+                cache[target] = cache[source]
         buffer, shape = pack(step, self.tile_tokens)
         inputs = unpack(upload(buffer, torch.int32, self.device), shape)
         inputs.fill_in(previous_samples)
         return self.forward(inputs)
-
-    def predict(self, hidden_states: Tensor) -> Predictions:
-        logits = self.model.logits(hidden_states)
-        return Predictions(logits, self.kernels.log_normalizers(logits), hidden_states)
 
     def touch_next_page(self, untouched: range) -> bool:
         page = max(self._touched, untouched.start)

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from counterpoint.kernels.reference import log_normalizers
 from counterpoint.model.split import SplitModel
 from counterpoint.protocol.step import Span, Step
-from counterpoint.steering.predictions import Predictions
+from counterpoint.steering.predictions import OutputLayer
 
 _CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params", "state")  # by family, and by transformers' version
 
@@ -27,6 +28,7 @@ class UnpackedRunner:
 
     def __init__(self, model: SplitModel, use_cache: bool = True) -> None:
         self._model, self._use_cache = model, use_cache
+        self.output_layer = OutputLayer(model.logits, model.logits_at, log_normalizers)
         self._arguments = inspect.signature(model.transformer.forward).parameters
         self._cache_argument = next((name for name in _CACHE_ARGUMENTS if name in self._arguments), "past_key_values")
         self._histories: defaultdict[int, _History] = defaultdict(_History)
@@ -36,10 +38,6 @@ class UnpackedRunner:
             self._histories.pop(context_id, None)
         rows = [row for span in step.spans for row in self._run_span(span)]
         return torch.stack(rows) if rows else torch.empty(0, 1)
-
-    def predict(self, hidden_states: Tensor) -> Predictions:
-        logits = self._model.logits(hidden_states).float()
-        return Predictions(logits, logits.logsumexp(dim=-1), hidden_states)
 
     def touch_next_page(self, untouched: range) -> bool:
         return False

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -19,23 +20,23 @@ class ContrastMap:
     table: Tensor  # [vocabulary, rank]
 
     def contrasts(self, hidden_states: Tensor, token_ids: Tensor | None) -> Tensor:
-        """[requests, tokens], for these tokens of each or for all."""
-        codes = torch.addmm(self.offset, hidden_states, self.encoder)
-        if token_ids is None:
-            return codes @ self.table.T
-        return (torch.embedding(self.table, token_ids) @ codes[:, :, None])[:, :, 0]
+        """[rows, tokens], for these tokens or for all."""
+        table = self.table if token_ids is None else self.table.index_select(0, token_ids)
+        return torch.addmm(self.offset, hidden_states, self.encoder) @ table.T
 
 
 def predict_contrasts(maps: Sequence[Sequence[ContrastMap]], hidden_states: Tensor, token_ids: Tensor | None) -> Tensor:
-    """[requests, objectives, tokens]. Each map runs once, for all the requests that weigh it."""
-    places: defaultdict[ContrastMap, list[tuple[int, int]]] = defaultdict(list)
+    """[requests, objectives, tokens], for these tokens of each request or for all.
+
+    Each map runs once, for all the requests that weigh it.
+    """
+    users: defaultdict[ContrastMap, list[int]] = defaultdict(list)
     for request, own_maps in enumerate(maps):
         for objective, contrast_map in enumerate(own_maps):
-            places[contrast_map].append((request, objective))
-    token_count = len(maps[0][0].table) if token_ids is None else token_ids.shape[1]
-    contrasts = torch.empty(len(maps), len(maps[0]), token_count, device=hidden_states.device)
-    for contrast_map, its_places in places.items():
-        requests, objectives = upload(its_places, torch.int64, hidden_states.device).T
-        its_tokens = None if token_ids is None else token_ids[requests]
-        contrasts[requests, objectives] = contrast_map.contrasts(hidden_states[requests], its_tokens).float()
-    return contrasts
+            users[contrast_map].append(request * len(own_maps) + objective)
+    order = upload(list(chain.from_iterable(users.values())), torch.int64, hidden_states.device)
+    states = hidden_states[order // len(maps[0])].split(list(map(len, users.values())))
+    distinct, places = (None, None) if token_ids is None else token_ids.unique(return_inverse=True)
+    by_map = torch.cat([each.contrasts(its_states, distinct) for each, its_states in zip(users, states, strict=True)])
+    contrasts = by_map[order.argsort()].unflatten(0, (len(maps), -1)).float()
+    return contrasts if places is None else contrasts.take_along_dim(places[:, None], dim=2)

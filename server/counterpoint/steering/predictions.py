@@ -1,5 +1,6 @@
-"""The contexts' next-token distributions, normalised only where they are read."""
+"""The contexts' next-token distributions, worked out and normalised only where they are read."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +10,29 @@ from torch import Tensor
 _ROUNDING = 1e-3
 
 
-class Predictions(NamedTuple):
-    logits: Tensor  # [contexts, vocabulary]
-    normalizers: Tensor  # [contexts], in float32
-    hidden_states: Tensor  # [contexts, width]
+class OutputLayer(NamedTuple):
+    logits: Callable[[Tensor], Tensor]  # from hidden states, [rows, width], to [rows, vocabulary]
+    logits_at: Callable[[Tensor, Tensor], Tensor]  # the same for some token ids
+    log_normalizers: Callable[[Tensor], Tensor]  # each row's logsumexp, in float32
+
+
+class Predictions:
+    def __init__(self, output_layer: OutputLayer, hidden_states: Tensor, whole_rows: int | None = None) -> None:
+        """Only the first `whole_rows` get the whole vocabulary's logits. The others offer just `logits_at`."""
+        self.hidden_states, self._output_layer = hidden_states, output_layer
+        self.logits = output_layer.logits(hidden_states[:whole_rows])
+        self.normalizers = output_layer.log_normalizers(self.logits)
 
     def log_probs(self, rows: Tensor, token_ids: Tensor | None) -> Tensor:
         """[requests, objectives, tokens], for `rows` [requests, objectives] and these tokens of each, or all."""
         logits = self.logits[rows] if token_ids is None else self.logits[rows[:, :, None], token_ids[:, None, :]]
         return logits - self.normalizers[rows][:, :, None]
+
+    def logits_at(self, rows: Tensor, token_ids: Tensor) -> Tensor:
+        """Like `log_probs`, but not normalised, and so at a small part of the cost."""
+        distinct, places = token_ids.unique(return_inverse=True)
+        logits = self._output_layer.logits_at(self.hidden_states[rows.flatten()], distinct)
+        return logits.unflatten(0, rows.shape).take_along_dim(places[:, None], dim=2).float()
 
     def log_peaks(self, rows: Tensor, bias: Tensor | None) -> Tensor:
         """[requests, objectives]: the log-probability of each row's favourite, once the bias is added."""

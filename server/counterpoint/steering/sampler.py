@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from counterpoint.kernels.transfer import Download, is_on_host, upload
-from counterpoint.protocol.job import RULES_WITH_STRENGTH, Job
+from counterpoint.protocol.job import RULES_WITH_STRENGTH, Contrast, Job
 from counterpoint.protocol.step import ChoiceRows
 from counterpoint.steering import rules, sampling
 from counterpoint.steering.contrast_map import ContrastMap, predict_contrasts
-from counterpoint.steering.predictions import Predictions
+from counterpoint.steering.predictions import OutputLayer, Predictions
 
 _MOST_AT_ONCE = 64  # bounds the memory that whole-vocabulary intermediates take
 
@@ -48,21 +48,50 @@ class SamplerOutput(Protocol):
         """Each result's tokens: the part of its draft that held, and one more."""
 
 
-Sampler = Callable[[Sequence[SamplerInput], Predictions, Sequence[int]], SamplerOutput]
+Sampler = Callable[[Sequence[SamplerInput], Tensor, OutputLayer, Sequence[int]], SamplerOutput]
 
 
-def sample(inputs: Sequence[SamplerInput], predictions: Predictions, eos_ids: Sequence[int]) -> SamplerOutput:
+def sample(
+    inputs: Sequence[SamplerInput], hidden_states: Tensor, output_layer: OutputLayer, eos_ids: Sequence[int]
+) -> SamplerOutput:
     """One token for each input, from its first rows."""
+    inputs, predictions = _predict(inputs, hidden_states, output_layer)
     alike: defaultdict[tuple[object, ...], list[int]] = defaultdict(list)
     for index, each in enumerate(inputs):
         contrast = each.job.contrast
-        alike[contrast.rule, len(contrast.weights), contrast.alpha > 0].append(index)
+        alike[contrast.rule, len(contrast.weights), contrast.alpha > 0, contrast.trace].append(index)
     order, batches = [], []
     for indexes in alike.values():
         order += indexes
         for start in range(0, len(indexes), _MOST_AT_ONCE):
             batches.append([inputs[index] for index in indexes[start : start + _MOST_AT_ONCE]])
     return _Tables(order, batches, [_sample_batch(batch, predictions, eos_ids) for batch in batches])
+
+
+def _adversaries_only_rank(contrast: Contrast, hidden_states: Tensor) -> bool:
+    """Whether the adversaries are read only at a shortlist of tokens, and their normalisers cancel."""
+    cancels = contrast.rule == "anchored" or len(contrast.adversaries) == 1
+    return cancels and contrast.alpha > 0 and not contrast.trace and is_on_host(hidden_states)
+
+
+def _predict(
+    inputs: Sequence[SamplerInput], hidden_states: Tensor, output_layer: OutputLayer
+) -> tuple[Sequence[SamplerInput], Predictions]:
+    """The rows that need all their logits move to the front, and the inputs are renumbered to match."""
+    ranking = {
+        each.rows.first_rows[index]
+        for each in inputs
+        if _adversaries_only_rank(contrast := each.job.contrast, hidden_states)
+        for index in contrast.adversaries
+        if index not in contrast.experts
+    }
+    if not ranking:
+        return inputs, Predictions(output_layer, hidden_states)
+    order = sorted(range(len(hidden_states)), key=ranking.__contains__)
+    places: dict[int | None, int] = {row: place for place, row in enumerate(order)}
+    moved = [each.rows._replace(first_rows=tuple(map(places.get, each.rows.first_rows))) for each in inputs]
+    renumbered = [each._replace(rows=rows) for each, rows in zip(inputs, moved, strict=True)]
+    return renumbered, Predictions(output_layer, hidden_states[order], len(order) - len(ranking))
 
 
 class _Tables:
@@ -135,7 +164,7 @@ def _upload_settings(inputs: Sequence[SamplerInput], logits: Tensor) -> _Setting
 def _sample_batch(inputs: Sequence[SamplerInput], predictions: Predictions, eos_ids: Sequence[int]) -> Tensor:
     """Sample for requests with one rule and number of objectives.
 
-    Each row of the result: the token and the top tokens, their log-probabilities, and the token's log-ratios.
+    Each row of the result: the token and the top tokens, their log-probabilities, and any trace of the token.
     """
     contrast, settings = inputs[0].job.contrast, _upload_settings(inputs, predictions.logits)
     bias, top_count = _bias(inputs, predictions.logits, settings), _top_count(inputs)
@@ -148,15 +177,19 @@ def _sample_batch(inputs: Sequence[SamplerInput], predictions: Predictions, eos_
         bias = torch.where(real, 0.0 if bias is None else bias.gather(1, token_ids), -torch.inf)
 
     experts = predictions.log_probs(settings.experts, token_ids)
-    log_ratios = experts[:, : len(contrast.adversaries)] - predictions.log_probs(settings.adversaries, token_ids)
+    if contrast.maps:
+        hidden_states = predictions.hidden_states[settings.experts[:, 0]]
+        log_ratios = predict_contrasts([each.maps for each in inputs], hidden_states, token_ids)
+    elif token_ids is not None and _adversaries_only_rank(contrast, predictions.hidden_states):
+        log_ratios = experts - predictions.logits_at(settings.adversaries, token_ids)
+    else:
+        log_ratios = experts[:, : len(contrast.adversaries)] - predictions.log_probs(settings.adversaries, token_ids)
     biased = experts if bias is None else experts + bias[:, None]
     match contrast.rule:
         case "anchored" | "compiled":
             anchors = biased.where(rules.plausible(biased, log_alpha[:, :, None]), -torch.inf)
-            if contrast.maps:
-                hidden_states = predictions.hidden_states[settings.experts[:, 0]]
-                contrasts = predict_contrasts([each.maps for each in inputs], hidden_states, token_ids)
-                log_ratios = rules.as_log_ratios(contrasts, anchors)
+            if contrast.maps and contrast.trace:
+                log_ratios = rules.as_log_ratios(log_ratios, anchors)
             is_topic = _marked(list(map(_unused_topic, inputs)), token_ids, predictions.logits)
             is_stop = _marked([eos_ids] * len(inputs), token_ids, predictions.logits)
             strength, position = settings.strength[:, None], settings.position[:, None]
@@ -174,9 +207,9 @@ def _sample_batch(inputs: Sequence[SamplerInput], predictions: Predictions, eos_
     if any(each.forced_token is not None for each in inputs):  # only plain jobs, whose columns are the vocabulary
         chosen = torch.where(settings.forced_token < 0, chosen, settings.forced_token.long())
     columns = torch.cat([chosen, steered.topk(top_count).indices], dim=1) if top_count else chosen
-    trace = log_ratios.take_along_dim(chosen[:, None], dim=2)[:, :, 0]
+    trace = [log_ratios.take_along_dim(chosen[:, None], dim=2)[:, :, 0]] if contrast.trace else []
     ids = columns if token_ids is None else token_ids.gather(1, columns)
-    return torch.cat([ids, steered.gather(1, columns), trace], dim=1)
+    return torch.cat([ids, steered.gather(1, columns), *trace], dim=1)
 
 
 def _unused_topic(each: SamplerInput) -> list[int]:

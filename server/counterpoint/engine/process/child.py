@@ -12,7 +12,6 @@ from typing import Any
 
 from counterpoint.engine.process.reports import Cancel, Load, Report
 from counterpoint.errors import StartupError
-from counterpoint.protocol.job import CompilePlan
 from counterpoint.system.child_process import connect_to_parent
 from counterpoint.system.logs import configure_logging
 
@@ -41,13 +40,10 @@ def serve_jobs(parent: Connection) -> None:
         for _ in range(inbox.qsize() if engine.busy else max(1, inbox.qsize())):
             message = inbox.get()
             if isinstance(message, Cancel):
-                engine.cancel(message.job_id)
                 compiler.cancel(message.job_id)
-            elif isinstance(message, CompilePlan):
-                compiler.add(message)
             else:
-                engine.add(message)
-        parent.send(Report(compiler.review(engine.step()), Load.of(engine.scheduler)))
+                compiler.add(message)
+        parent.send(Report(compiler.step(), Load.of(engine.scheduler)))
 
 
 def _receive_until_hangup(parent: Connection, inbox: SimpleQueue[Any]) -> None:

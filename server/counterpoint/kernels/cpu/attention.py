@@ -6,6 +6,9 @@ whole vectors. Within that space keys lie as [width / depth, PAGE_SIZE, depth] a
 
 Pages are scattered, so the hardware cannot guess what comes next. A task therefore prefetches the
 next one's pages at an even pace: half while it scores, and half while it weighs the values.
+
+The newest tokens of contexts that begin with the same pages form one task, which reads those pages once.
+Each row's sums are still added in the same order, so its result has the same bits as it would have alone.
 """
 
 from typing import Any
@@ -15,6 +18,7 @@ from numba import prange
 
 from counterpoint.kernels.cpu.jit import helper, parallel_kernel
 from counterpoint.kernels.cpu.pointwise import normalize, rotate
+from counterpoint.kernels.cpu.shared_prefixes import join_tiles
 from counterpoint.kernels.cpu.simd import (
     HALF,
     LANES,
@@ -33,8 +37,20 @@ from counterpoint.kernels.cpu.simd import (
     total,
     within,
 )
-from counterpoint.kernels.cpu.tiles import MEDIUM, SHORT, TALL, accumulate, as_operands, depth_of, store_tile, zeros
+from counterpoint.kernels.cpu.tiles import (
+    MEDIUM,
+    SHORT,
+    TALL,
+    accumulate,
+    as_operands,
+    depth_of,
+    load_tile,
+    store_tile,
+    zeros,
+)
 from counterpoint.protocol.paging import PAGE_SIZE
+
+_SCRATCH_ROWS = TALL + SHORT  # a short tile may begin at any row of a tall one
 
 
 @helper
@@ -126,14 +142,15 @@ def _exponentiate(scores: Any, weights: Any, first: int, end: int, highest: floa
 
 
 @helper
-def _weigh_values(empty: Any, weights: Any, stride: int, context: Any, sums: Any) -> None:
+def _weigh_values(empty: Any, weights: Any, stride: int, context: Any, sums: Any, earlier: Any) -> None:
+    """The sums go on from the `earlier` ones, if there are any."""
     cache, table, kv_head, first, end, upcoming = context
     width, depth = cache.shape[4], depth_of(cache)
     scored = -(-end // LANES) * LANES + first
     # The pace is one line for each line read, and a pass over the pages reads only LANES of their columns.
     ahead, left = address(cache), 0
     for column in range(0, width, LANES):
-        tile = empty
+        tile = empty if earlier is None else load_tile(empty, earlier + column, width)
         for start in range(first, end, PAGE_SIZE):
             if left == 0:
                 ahead, left = _ahead(cache, upcoming, scored), width
@@ -151,16 +168,20 @@ def _weigh_values(empty: Any, weights: Any, stride: int, context: Any, sums: Any
 
 @helper
 def _attend_rows(empty: Any, first_row: int, count: int, task: Any, layer: Any, scratch: Any) -> None:
-    """Attend for some of a task's rows, which are numbered token by token and, within a token, head by head."""
-    qkv, result, cache, positions, table, kv_head, upcoming = task
+    """Attend for some of a task's rows, which are numbered token by token and, within a token, head by head.
+
+    With a `shared_len`, each token has a context of its own, and only that much of them is read together.
+    """
+    qkv, result, cache, positions, tables, pages, kv_head, shared_len, upcoming = task
     heads, head_dim, scale, window, softcap = layer
     vectors, scores, stride = scratch
     group, width = heads // cache.shape[1], cache.shape[4]
-    tops, queries = vectors + TALL * width, as_operands(vectors, cache)
+    queries, own_sums, tops = as_operands(vectors, cache), vectors + TALL * width, vectors + 2 * _SCRATCH_ROWS * width
     first_token, first_head = divmod(first_row, group)
     first = max(0, positions[first_token] + 1 - window) // LANES * LANES
-    end = positions[(first_row + count - 1) // group] + 1
-    context = (cache, table, kv_head, first, end, upcoming)
+    end = shared_len or positions[(first_row + count - 1) // group] + 1
+    context = (cache, pages + tables[first_token], kv_head, first, end, upcoming)
+    own_tokens = range(first_token, first_token + (count // group if shared_len else 0))
 
     token, head = first_token, first_head
     for row in range(len(empty)):
@@ -169,21 +190,35 @@ def _attend_rows(empty: Any, first_row: int, count: int, task: Any, layer: Any, 
             store(queries + (row * width + column), load_first(query + column, head_dim - column if row < count else 0))
         token, head = _next_row(token, head, group)
     _score(empty, queries, head_dim, context, scores, stride)
+    # A short tile may spill into the next token's rows, which are then written again.
+    for token in own_tokens:
+        rest = (cache, pages + tables[token], kv_head, end, positions[token] + 1, upcoming)
+        for row in range(token * group - first_row, (token + 1) * group - first_row, SHORT):
+            _score(zeros(SHORT), queries + row * width, head_dim, rest, scores + row * stride, stride)
 
     token, head = first_token, first_head
     for row in range(count):
-        tops[row] = _mask(scores + row * stride, first, end, positions[token] + 1, window, softcap and scale / softcap)
+        seen = positions[token] + 1
+        tops[row] = _mask(scores + row * stride, first, max(end, seen), seen, window, softcap and scale / softcap)
         token, head = _next_row(token, head, group)
-    for row in range(count):
-        own = scores + row * stride
-        tops[row] = 1 / _exponentiate(own, as_operands(own, cache), first, end, tops[row], softcap or scale)
-    _weigh_values(empty, as_operands(scores, cache), stride, context, vectors)
-
     token, head = first_token, first_head
+    for row in range(count):
+        own, own_end = scores + row * stride, max(end, positions[token] + 1)
+        tops[row] = 1 / _exponentiate(own, as_operands(own, cache), first, own_end, tops[row], softcap or scale)
+        token, head = _next_row(token, head, group)
+
+    _weigh_values(empty, as_operands(scores, cache), stride, context, vectors, None)
+    for token in own_tokens:
+        rest = (cache, pages + tables[token], kv_head, end, positions[token] + 1, upcoming)
+        for row in range(token * group - first_row, (token + 1) * group - first_row, SHORT):
+            weights = as_operands(scores + row * stride, cache)
+            _weigh_values(zeros(SHORT), weights, stride, rest, own_sums + row * width, vectors + row * width)
+
+    token, head, sums = first_token, first_head, own_sums if shared_len else vectors
     for row in range(count):
         target = address(result) + (token * heads + kv_head * group + head) * head_dim
         for column in range(0, width, LANES):
-            store_first(target + column, load(vectors + (row * width + column)) * tops[row], head_dim - column)
+            store_first(target + column, load(sums + (row * width + column)) * tops[row], head_dim - column)
         token, head = _next_row(token, head, group)
 
 
@@ -196,17 +231,17 @@ def _next_row(token: int, head: int, group: int) -> tuple[int, int]:
 def _attend_share(
     worker: int, qkv: Any, result: Any, cache: Any, layout: Any, layer: Any, vectors: Any, scores: Any
 ) -> None:
-    positions, tables, tiles, pages = layout
+    positions, tables, tiles, shared_lens, pages = layout
     workers, _, stride = scores.shape
-    scratch = (address(vectors) + worker * vectors.shape[1], address(scores) + worker * TALL * stride, stride)
+    scratch = (address(vectors) + worker * vectors.shape[1], address(scores) + worker * _SCRATCH_ROWS * stride, stride)
     kv_heads, tile_count = cache.shape[1], len(tiles) - 1
-    group = layer[0] // kv_heads
-    # Head by head, so that a prefix which several contexts share is still in the processor's cache.
+    group, contexts = layer[0] // kv_heads, (address(positions), address(tables), address(pages))
+    # Head by head, so that a prefix which several tiles share is still in the processor's cache.
     for index in range(worker, kv_heads * tile_count, workers):
         kv_head, tile = divmod(index, tile_count)
         next_head, next_tile = divmod(min(index + workers, kv_heads * tile_count - 1), tile_count)
         upcoming = (address(pages) + tables[tiles[next_tile]], next_head, positions[tiles[next_tile]] // PAGE_SIZE)
-        task = (qkv, result, cache, address(positions), address(pages) + tables[tiles[tile]], kv_head, upcoming)
+        task = (qkv, result, cache, *contexts, kv_head, shared_lens[tile], upcoming)
         end = tiles[tile + 1] * group
         for row in range(tiles[tile] * group, end, TALL):
             count = min(TALL, end - row)
@@ -254,8 +289,10 @@ def attend(
     for position in positions:
         longest = max(longest, position + 1)
     # An odd number of half vectors keeps the rows of scores out of each other's cache sets.
-    scores = np.empty((workers, TALL, -(-longest // LANES) * LANES + HALF), np.float32)
-    vectors = np.empty((workers, (TALL + 1) * cache.shape[4]), np.float32)
+    scores = np.empty((workers, _SCRATCH_ROWS, -(-longest // LANES) * LANES + HALF), np.float32)
+    vectors = np.empty((workers, (2 * _SCRATCH_ROWS + 1) * cache.shape[4]), np.float32)
+    joined, shared_lens = join_tiles(positions, tables, tiles, pages, 1 if window else TALL * cache.shape[1] // heads)
     for worker in prange(workers):
         layer = (heads, head_dim, scale, window if window else longest, softcap)
-        _attend_share(np.intp(worker), qkv, result, cache, (positions, tables, tiles, pages), layer, vectors, scores)
+        layout = (positions, tables, joined, shared_lens, pages)
+        _attend_share(np.intp(worker), qkv, result, cache, layout, layer, vectors, scores)

@@ -35,6 +35,9 @@ class PackedLinear(nn.Module):
         result = self.product.multiply(inputs.flatten(0, -2).float().contiguous().numpy())
         return torch.from_numpy(result).view(*inputs.shape[:-1], result.shape[1])
 
+    def some_outputs(self, inputs: Tensor, outputs: Tensor) -> Tensor:
+        return torch.from_numpy(self.product.multiply_for(inputs.float().contiguous().numpy(), outputs.numpy()))
+
 
 class CpuKernels:
     def __init__(self, dtype: torch.dtype, weight_format: WeightFormat = UNQUANTIZED) -> None:

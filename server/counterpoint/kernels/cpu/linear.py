@@ -46,20 +46,29 @@ class PackedProduct:
         packed = allocate(panels.shape, STORED_AS[panels.dtype])
         torch.from_numpy(packed).view(panels.dtype).copy_(panels)
         offsets = _by_panel(torch.zeros(len(weight)) if bias is None else bias.float(), gated).flatten().numpy().copy()
+        self._all_panels = np.arange(len(packed))
         self._constants = (packed, self._scales, offsets, norm, epsilon, gated)
 
     def multiply(self, inputs: np.ndarray) -> np.ndarray:
         result = np.empty((len(inputs), self.outputs), np.float32)
-        self._run(inputs, result, False)
+        self._run(inputs, result, False, self._all_panels)
         return result
 
-    def add_to(self, residual: np.ndarray, inputs: np.ndarray) -> None:
-        self._run(inputs, residual, True)
+    def multiply_for(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Only these outputs of a product that is not gated. It reads just the panels that hold them."""
+        panels, slots = np.unique(outputs // LANES, return_inverse=True)
+        result = np.empty((len(inputs), len(panels) * LANES), np.float32)
+        self._run(inputs, result, False, panels)
+        return result[:, slots * LANES + outputs % LANES]
 
-    def _run(self, inputs: np.ndarray, result: np.ndarray, adding: bool) -> None:
+    def add_to(self, residual: np.ndarray, inputs: np.ndarray) -> None:
+        self._run(inputs, residual, True, self._all_panels)
+
+    def _run(self, inputs: np.ndarray, result: np.ndarray, adding: bool, panels: np.ndarray) -> None:
         rows = -(-len(inputs) // SHORT) * SHORT
+        operands = np.empty((rows, self._width), self._operand_type)
         factors = None if self._scales is None else np.empty((rows, self._width // GROUP, 2), np.float32)
-        product(inputs, np.empty((rows, self._width), self._operand_type), factors, result, adding, *self._constants)
+        product(inputs, operands, factors, result, adding, panels, *self._constants)
 
 
 def _pad(tensor: Tensor, dim: int, multiple: int) -> Tensor:

@@ -35,28 +35,29 @@ _READ_AHEAD = 4096  # bytes
 
 
 @helper
-def _prefetch_plan(panels: Any, panel: int, tile: int, tiles: int) -> tuple[Any, int]:
+def _prefetch_plan(panels: Any, panel: int, next_panel: int, tile: int, tiles: int) -> tuple[Any, int]:
     """Where a tile prefetches from, and how many weights it advances by at each step.
 
     A lone tile reads just ahead of itself. Several tiles reread their panel from the cache, so they
     share out the fetching of the next one, and memory stays busy while they compute.
     """
     _, steps, _, depth = panels.shape
-    start, per_step = address(panels) + panel * steps * LANES * depth, LANES * depth
+    per_step = LANES * depth
     if tiles == 1:
-        return start + _READ_AHEAD // panels.itemsize, per_step
+        return address(panels) + (panel * steps * per_step + _READ_AHEAD // panels.itemsize), per_step
     share = -(-per_step // tiles)
-    return start + steps * (per_step + tile * share), share
+    return address(panels) + steps * (next_panel * per_step + tile * share), share
 
 
 @helper
-def _write_rows(tile: Any, row: int, panel: int, output: Any) -> None:
+def _write_rows(tile: Any, row: int, panel: int, slot: int, output: Any) -> None:
+    """The panel's outputs take the place of the `slot`th panel's."""
     result, adding, bias, gated = output
     rows, outputs = result.shape
     per_panel = HALF if gated else LANES
-    offset, count = load(address(bias) + panel * LANES), min(per_panel, outputs - panel * per_panel)
+    offset, count = load(address(bias) + panel * LANES), min(per_panel, outputs - slot * per_panel)
     for index in range(min(len(tile), rows - row)):
-        target, value = address(result) + ((row + index) * outputs + panel * per_panel), tile[index] + offset
+        target, value = address(result) + ((row + index) * outputs + slot * per_panel), tile[index] + offset
         if gated:
             value = silu_gate(value)
         if adding:
@@ -94,18 +95,19 @@ def _multiply_tile(empty: Any, operands: Any, factors: Any, panels: Any, scales:
 
 
 @helper
-def _multiply_panel(operands: Any, factors: Any, panels: Any, scales: Any, panel: int, output: Any) -> None:
-    rows = len(operands)
+def _multiply_panel(operands: Any, factors: Any, panels: Any, scales: Any, chosen: Any, slot: int, output: Any) -> None:
+    rows, panel, next_panel = len(operands), chosen[slot], chosen[min(slot + 1, len(chosen) - 1)]
     tiles = -(-rows // TALL)
     for index in range(tiles):
         row = index * TALL
-        work = (operands, factors, panels, scales, (row, panel, *_prefetch_plan(panels, panel, index, tiles)))
+        place = (row, panel, *_prefetch_plan(panels, panel, next_panel, index, tiles))
+        work = (operands, factors, panels, scales, place)
         if rows - row > MEDIUM:
-            _write_rows(_multiply_tile(zeros(TALL), *work), row, panel, output)
+            _write_rows(_multiply_tile(zeros(TALL), *work), row, panel, slot, output)
         elif rows - row > SHORT:
-            _write_rows(_multiply_tile(zeros(MEDIUM), *work), row, panel, output)
+            _write_rows(_multiply_tile(zeros(MEDIUM), *work), row, panel, slot, output)
         else:
-            _write_rows(_multiply_tile(zeros(SHORT), *work), row, panel, output)
+            _write_rows(_multiply_tile(zeros(SHORT), *work), row, panel, slot, output)
 
 
 @helper
@@ -154,6 +156,7 @@ def product(
     factors: Any,
     result: Any,
     adding: bool,
+    chosen: Any,
     panels: Any,
     scales: Any,
     bias: Any,
@@ -161,8 +164,11 @@ def product(
     epsilon: float,
     gated: bool,
 ) -> None:
-    """`operands` and `factors` are scratch for the inputs in the weights' type. Only int8 has factors and scales."""
+    """The result holds the `chosen` panels' outputs.
+
+    `operands` and `factors` are scratch for the inputs in the weights' type. Only int8 has factors and scales.
+    """
     for row in prange(len(operands)):
         _convert_row(inputs, norm, epsilon, operands, factors, np.intp(row))
-    for panel in prange(len(panels)):
-        _multiply_panel(operands, factors, panels, scales, np.intp(panel), (result, adding, bias, gated))
+    for slot in prange(len(chosen)):
+        _multiply_panel(operands, factors, panels, scales, chosen, np.intp(slot), (result, adding, bias, gated))

@@ -177,6 +177,14 @@ def add_scaled(_typing: Any, tile: Any, _part: Any, factors: Any, _stride: Any, 
 
 
 @intrinsic
+def load_tile(_typing: Any, like: Any, source: Any, _stride: Any) -> Any:
+    def emit(builder: Any, sums: Any, start: Any, stride: Any) -> Any:
+        return _map_rows(builder, sums, start, stride, lambda _row, pointer: read(builder, pointer))
+
+    return emits(like(like, source, types.intp), emit)
+
+
+@intrinsic
 def store_tile(_typing: Any, target: Any, _stride: Any, tile: Any) -> Any:
     """Write every row of a tile as float32."""
 

@@ -10,9 +10,9 @@ from counterpoint.tuning.evaluation.results import Results
 from counterpoint.tuning.statistics import estimate
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. A method keeps its colour in every report.
-_COLOURS = {"plain": "#222222", "system": "#999999", "ensemble": "#009e73", "keyword": "#cc79a7"}
-_COLOURS |= {"mca": "#0072b2", "anchored": "#d55e00", "mca-tail": "#56b4e9", "anchored-tail": "#e69f00"}
-_COLOURS |= {"compiled": "#882255"}
+COLOURS = {"plain": "#222222", "system": "#999999", "ensemble": "#009e73", "keyword": "#cc79a7"}
+COLOURS |= {"mca": "#0072b2", "anchored": "#d55e00", "mca-tail": "#56b4e9", "anchored-tail": "#e69f00"}
+COLOURS |= {"compiled": "#882255"}
 _MARKERS = "osD^vP<>X"
 
 
@@ -26,7 +26,7 @@ def plots_of(results: Results) -> dict[str, Figure]:
 def _style(results: Results, method: str) -> dict[str, Any]:
     index = ["plain", *results.methods].index(method)
     marker = "*" if method == "plain" else _MARKERS[(index - 1) % len(_MARKERS)]
-    return {"color": _COLOURS.get(method, f"C{index}"), "marker": marker, "markersize": 13 if marker == "*" else 5.5}
+    return {"color": COLOURS.get(method, f"C{index}"), "marker": marker, "markersize": 13 if marker == "*" else 5.5}
 
 
 def _panels(results: Results, count: int, width: float, height: float, **options: Any) -> tuple[Figure, Any]:
@@ -95,7 +95,7 @@ def _distributions(results: Results) -> Figure:
     width = 0.8 / len(results.methods)
     for index, (axes, name) in enumerate(zip(panels, results.objectives, strict=True)):
         levels = sorted(set(results.weights_of(results.methods[0])[:, index]))
-        _boxes(axes, [results.rewards[0, :, index]], np.array([-1]), width, _COLOURS["plain"])
+        _boxes(axes, [results.rewards[0, :, index]], np.array([-1]), width, COLOURS["plain"])
         for place, method in enumerate(results.methods):
             weights, rewards = results.weights_of(method)[:, index], results.rewards[results.rows_of(method), :, index]
             positions = np.arange(len(levels)) + (place + 0.5) * width - 0.4
