@@ -5,10 +5,11 @@ import contextlib
 import os
 import statistics
 import time
+from pathlib import Path
 
 from transformers import AutoTokenizer, logging
 
-from bench import compiled_cost, fidelity, guard_cost, hostile, scenarios
+from bench import compiled_cost, fidelity, guard_cost, hostile, rival, scenarios
 from bench.ours import Counterpoint
 from bench.report import Targets, ratios, spread, table
 from bench.throughput import compare, speeds
@@ -40,6 +41,7 @@ def parse_options():
     parser.add_argument("--repeats", type=int, default=3, help="of each measurement")
     parser.add_argument("--threads", type=int, default=available_cores(), help="of every system")
     parser.add_argument("--questions", default=GENERAL_QUERIES, help="a file of real ones, for the guard's cost")
+    parser.add_argument("--gains", type=Path, help="a summary.json from evaluate, whose methods `rival` plots")
     return parser.parse_args()
 
 
@@ -77,6 +79,19 @@ def against_peers(options, questions, targets):
                     targets.at_least(name, ratios(speed[system], speed[peer]), alone if clients == 1 else batched)
 
 
+def against_the_rival(options, questions, targets):
+    formats = [each for each, peer in [(options.dtype, "llama.cpp"), ("Q8_0", "Q8_0")] if peer in options.peers]
+    with contextlib.ExitStack() as stack:
+        ours = start_server(stack, options, "--default-rule", "compiled", "--allow-inline-objectives")
+        rivals = {
+            f"system, on llama.cpp in {each}": stack.enter_context(
+                Worker("bench.peer_llama_cpp.SystemPromptOnLlamaCpp", options.model, options.threads, each)
+            )
+            for each in formats or [options.dtype]
+        }
+        rival.measure(ours, rivals, questions, options, targets)
+
+
 def through_http(scenario, *flags):
     def run(options, questions, targets):
         with contextlib.ExitStack() as stack:
@@ -90,7 +105,7 @@ def through_python(options, questions, _targets):
     for clients in options.clients:
         found = []
         for _ in range(options.repeats):
-            same = {"steering": {"rule": "mca"}, "max_tokens": options.tokens, "ignore_eos": True}
+            same = {"max_tokens": options.tokens, "ignore_eos": True}
             requests = [
                 Request(messages=task.messages, preference=task.preference, **same)
                 for task in questions.tasks(clients, options.objectives, options.tokens)
@@ -113,6 +128,7 @@ def warm_start(options, _questions, targets):
 
 PARTS = {
     "peers": against_peers,
+    "rival": against_the_rival,
     "steering": through_http(scenarios.steering_cost),
     "compiled": through_http(compiled_cost.measure, "--default-rule", "compiled"),
     "document": through_http(scenarios.long_conversation),

@@ -8,15 +8,15 @@ import time
 from bench.workload import Timing
 
 
-def request_bytes(task, **fields):
+def request_bytes(task):
     steering = (
         {"preference": task.preference, "steering": {"rule": task.rule, "placement": task.placement}}
         if task.preference
         else {}
     )
     streaming = {"stream": True, "stream_options": {"include_usage": True}}
-    body = {"messages": task.messages, "max_tokens": task.tokens, "ignore_eos": True, **steering, **streaming, **fields}
-    payload = json.dumps(body).encode()
+    body = {"messages": task.messages, "max_tokens": task.tokens, "ignore_eos": True, **steering, **streaming}
+    payload = json.dumps(body | task.fields).encode()
     return (
         b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(payload) + payload
     )
@@ -61,7 +61,6 @@ class Counterpoint:
     def first_token(self, task):
         """The first token's distribution, by spelling."""
         body = {"messages": task.messages, "preference": task.preference, "max_tokens": 1, "ignore_eos": True}
-        body["steering"] = {"rule": "mca"}
         reply = self.server.http.post("/v1/chat/completions", json=body | {"logprobs": True, "top_logprobs": 20}).json()
         top = reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
         return {entry["token"]: math.exp(entry["logprob"]) for entry in top}

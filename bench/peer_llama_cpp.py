@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from bench.export_gguf import export
-from bench.lockstep import Peer
+from bench.lockstep import LOG_ALPHA, Peer, draw
 from bench.workload import tokens_per_second
+from counterpoint.prepare.rule_choice import joined
 
 _BATCH = 2048
 _quiet = llama.llama_log_callback(lambda *_: None)
@@ -43,10 +44,9 @@ class LlamaCpp(Peer):
         # Two messages that differ from their first token show where each context stops being the prompt's alone.
         twins = [[{"role": "user", "content": text}] for text in "AB"]
         self.prefixes = []
-        for name in dict.fromkeys(name for task in tasks for name in task.preference):
-            for prompt in (self.objectives[name].expert, self.objectives[name].adversary):
-                pairs = zip(*(self.context(prompt, twin) for twin in twins), strict=True)
-                self.prefixes.append([a for a, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)])
+        for prompt in dict.fromkeys(prompt for task in tasks for prompt in self.system_prompts(task)):
+            pairs = zip(*(self.context(prompt, twin) for twin in twins), strict=True)
+            self.prefixes.append([a for a, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)])
 
         settings = llama.llama_context_default_params()
         self.rows = len(contexts)
@@ -88,3 +88,19 @@ class LlamaCpp(Peer):
             batch.n_seq_id[index], batch.seq_id[index][0] = 1, sequence
         if status := llama.llama_decode(self.session, batch):
             raise RuntimeError(f"llama_decode returned {status}")
+
+
+class SystemPromptOnLlamaCpp(LlamaCpp):
+    """What a user would do instead: one context, whose system prompt holds the experts' and is already cached."""
+
+    def system_prompts(self, task):
+        return [joined(self.objectives[name].expert for name in task.preference)]
+
+    def sampler(self, task):
+        return _sample_with_min_p
+
+
+def _sample_with_min_p(logits):
+    row = logits[0].numpy()
+    ids = torch.from_numpy(np.flatnonzero(row >= row.max() + LOG_ALPHA))
+    return draw(ids, logits[0, ids].softmax(0))

@@ -18,7 +18,8 @@ class Task:
     preference: dict[str, float] | None
     tokens: int
     placement: str = "head"
-    rule: str = "mca"
+    rule: str = "anchored"
+    fields: dict = field(default_factory=dict)  # any others of the request
 
 
 @dataclass
