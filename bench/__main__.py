@@ -47,7 +47,7 @@ def parse_options():
 
 def start_server(stack, options, *flags):
     flags = ["--dtype", options.dtype, "--device", "cpu", "--threads", options.threads, *flags]
-    return Counterpoint(stack.enter_context(serving(options.model, *flags)))
+    return Counterpoint(stack.enter_context(serving(options.model, *flags, startup_seconds=3600)))
 
 
 def against_peers(options, questions, targets):

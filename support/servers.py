@@ -31,9 +31,9 @@ def engine_of(server_process):
 
 
 class Server:
-    def __init__(self, process, log_path, key):
+    def __init__(self, process, log_path, key, startup_seconds):
         self.process, self._log_path = process, log_path
-        wait_until(lambda: "Try it" in self.log or process.poll() is not None, 300)
+        wait_until(lambda: "Try it" in self.log or process.poll() is not None, startup_seconds)
         assert process.poll() is None, self.log
         self.url = re.search(r"ready at (\S+)", self.log)[1]
         self.port = httpx.URL(self.url).port
@@ -69,13 +69,13 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(model, *flags, key=None, command=COMMAND, env=None, **options):
+def serving(model, *flags, key=None, command=COMMAND, env=None, startup_seconds=300, **options):
     flags = [*flags, *(["--api-key", key] if key else [])]
     with tempfile.NamedTemporaryFile() as log:
         arguments = [*command, "serve", "--model", model, "--port", "0", *map(str, flags)]
         process = subprocess.Popen(arguments, stdout=log, stderr=log, env=os.environ | (env or {}), **options)
         try:
-            yield Server(process, Path(log.name), key)
+            yield Server(process, Path(log.name), key, startup_seconds)
         finally:
             process.terminate()
             process.wait(60)

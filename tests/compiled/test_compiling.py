@@ -51,12 +51,12 @@ def test_the_default_rule_compiles_before_it_is_ready_and_whatever_changes_later
 
 
 def test_a_rejected_fit_fails_the_command_and_replaces_no_good_one(tiny_model, tmp_path, monkeypatch):
-    real_fit, fidelities = compiler.fit, iter([0.1, 0.9, 0.2])
+    real_fit, fidelities = compiler.fit, iter([0.1, 0.9, 0.15])
     monkeypatch.setattr(compiler, "fit", lambda *states: (real_fit(*states)[0], next(fidelities)))
     (tmp_path / "q.txt").write_text("\n".join(QUERIES))
     command = ["compile", "humor", "--model", tiny_model("llama"), "--cache-dir", tmp_path, "--kv-cache-gib", "0.05"]
     own = ["--queries", tmp_path / "q.txt"]
-    for flags, exit_code, words in [(own, 1, "10%"), ([], 1, "10%"), (own, 0, "90%"), (own, 1, "20%"), ([], 0, "90%")]:
+    for flags, exit_code, words in [(own, 1, "10%"), ([], 1, "10%"), (own, 0, "90%"), (own, 1, "15%"), ([], 0, "90%")]:
         result = CliRunner().invoke(main, list(map(str, command + flags)))
         assert (result.exit_code, words in result.output) == (exit_code, True), result.output
 

@@ -35,7 +35,7 @@ def test_a_linear_contrast_is_recovered_at_its_full_size(seed):
 @settings(max_examples=5)
 @given(st.integers(0, 999))
 def test_a_contrast_that_the_state_does_not_foretell_is_rejected(seed):
-    assert fitted(seed, torch.randn_like)[0] < LEAST_FIDELITY / 2
+    assert fitted(seed, torch.randn_like)[0] < LEAST_FIDELITY
 
 
 def test_no_contrast_at_all_gives_a_map_that_predicts_none():

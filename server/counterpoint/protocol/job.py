@@ -10,7 +10,7 @@ Placement = Literal["head", "tail"]
 Rule = Literal["mca", "anchored", "ensemble", "compiled"]
 RULES_WITH_STRENGTH = ("anchored", "compiled")
 DEFAULT_STRENGTH, DEFAULT_ALPHA = 3.0, 0.1
-LEAST_FIDELITY = 0.5
+LEAST_FIDELITY = 0.2  # much of any contrast is noise that adds up to no quality, and that no map foretells
 RULES_REVISION = 3  # goes up when a formula changes, so that stored answers are not taken for new ones
 
 
