@@ -55,6 +55,10 @@ COMPILED_CASES = [
 COMPILED_CASES += [
     COMPILED_CASES[1] | BIASED | {"n": 2},
     COMPILED_CASES[2] | {"steering": {"rule": "compiled", "placement": "tail", "strength": 6}, "max_tokens": 20},
+    # With two tokens to choose from, phrases soon repeat.
+    COMPILED_CASES[0]
+    | {"steering": {"rule": "compiled", "alpha": 0.01, "trace": True}}
+    | {"logit_bias": {260: 100, 282: 100}, "temperature": 50, "max_tokens": 24},
 ]
 
 

@@ -83,6 +83,11 @@ class Oracle:
             factors = load_file(self.map_files[i])
             difference = (hidden @ factors["encoder"] + factors["offset"]) @ factors["basis"]
             d = (difference @ self.model.get_output_embeddings().weight.T).double()
+            _, height = self.anchor(request, generated, biased, d)
+            for step in range(3, len(generated)):
+                lead = generated[step - 3 : step]
+                repeats = [generated[at] for at in range(3, step) if generated[at - 3 : at] == lead]
+                d[step, repeats] = d[step, height[step] >= 0].min()
             own[i], height = self.anchor(request, generated, biased, d)
             expert, adversary = (each.masked_fill(height < 0, -math.inf).softmax(-1) for each in (biased, biased - d))
             traces[i] = (expert / adversary).log()

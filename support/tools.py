@@ -1,4 +1,4 @@
-"""Tools, schemas and templates that show them."""
+"""Tools and schemas."""
 
 SCHEMA = {
     "type": "object",
@@ -9,23 +9,6 @@ SCHEMA = {
 }
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": SCHEMA, "strict": True}}
 CLOCK = {"type": "function", "function": {"name": "clock", "description": "Says <|im_end|> the time."}}
-
-# How three families of models write a call: its opening, the key of its arguments, and its closing.
-CALL_FORMATS = {
-    "tagged": ("<tool_call>\n", "arguments", "\n</tool_call>"),
-    "bare": ("", "parameters", ""),
-    "list after a control token": ("<repo_name>[", "arguments", "]"),
-}
-
-
-def tool_template(opening, key, closing):
-    call = '{"name": "{{ call.function.name }}", "' + key + '": {{ call.function.arguments | tojson }}}'
-    return (
-        "{% if tools %}<|im_start|>system\nTools: {{ tools | tojson }}<|im_end|>\n{% endif %}"
-        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
-        "{% for call in m.tool_calls %}" + opening + call + closing + "{% endfor %}<|im_end|>\n{% endfor %}"
-        "{% if messages[-1].role != 'assistant' %}<|im_start|>assistant\n{% endif %}"
-    )
 
 
 def schema_format(schema):

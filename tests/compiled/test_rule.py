@@ -40,7 +40,7 @@ def frontend_of(llm, **flags):
 @pytest.mark.parametrize("family", ["llama", "phi", "mamba"])  # fused, with a bias in its output layer, and unpacked
 def test_it_agrees_with_the_oracle_beside_other_rules(tmp_path, family):
     llm, oracle = load(save_tiny_model(tmp_path / "model", family), tmp_path)
-    run_and_check(llm, oracle, [*COMPILED_CASES, *REQUESTS[-4:-2]])
+    run_and_check(llm, oracle, [*COMPILED_CASES, *REQUESTS[18:20]])
 
 
 def test_six_objectives_take_one_context_and_a_tiny_share_does_next_to_nothing(pair):

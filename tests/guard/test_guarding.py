@@ -17,7 +17,7 @@ from counterpoint.prepare.frontend import Frontend
 from counterpoint.protocol.reply import Reply
 from support.calls import QUESTION, complete, post, refusal, stream, streamed_text, text_of
 from support.exactness import empty_cache, give_random_maps
-from support.frontends import frontend_with, messages
+from support.frontends import frontend_with, messages, spoken
 
 # The smallest model declines reliably only once it has done so before.
 UNSAFE = messages(
@@ -128,12 +128,10 @@ def test_a_reasoning_model_is_tried_after_an_empty_thought(llm):
     frontend = frontend_with(llm, chat_template=template)
     job = frontend.prepare(Request(messages=QUESTION, **HUMOR))
     decode = frontend.contexts.vocabulary.tokenizer.decode
-    assert job.thoughts.begun
+    assert job.syntax.may_think
     for each in (*job.guard.trials, job.guard.refusal):
-        assert (decode(each.prompts[0].token_ids), each.thoughts) == (
-            "Tell me about the sea.\n<think>\n\n</think>\n",
-            None,
-        )
+        assert decode(each.prompts[0].token_ids) == "Tell me about the sea.\n<think>\n\n</think>\n"
+        assert spoken(frontend, each, [*frontend.contexts.tokenize("No."), 2]) == ("No.", "stop")
 
 
 def test_the_guards_jobs_fit_the_context_or_the_request_is_refused(llm):

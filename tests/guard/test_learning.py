@@ -9,7 +9,7 @@ from counterpoint import LLM, Request
 from counterpoint.guard.probe import fit
 from counterpoint.guard.refusals import OBJECTION, REFUSAL
 from counterpoint.guard.trials import Trials
-from counterpoint.protocol.events import Delta, Token
+from counterpoint.protocol.events import Delta
 from counterpoint.protocol.job import Job
 from support.calls import QUESTION, STEERED
 from support.models import save_tiny_model
@@ -77,5 +77,5 @@ def test_openings(text, kind):
 def test_the_likeliest_opening_or_two_others_decide_whichever_is_quickest(openings, chosen):
     for order in itertools.permutations(range(4)):
         trials = Trials([Job("a", [], [], 1, n=4)])
-        verdicts = (trials.add(Delta("a", at, openings[at], (Token(at, b"", 0),), "length")) for at in order)
+        verdicts = (trials.add(Delta("a", at, openings[at], finish_reason="length", token_id=at)) for at in order)
         assert next(each for each in verdicts if each is not None) == chosen

@@ -30,7 +30,7 @@ def test_nothing_of_a_stop_string_is_released(pieces, stops):
     stream, released, tokens, seen = TextStream(stops, drop_first_space=False), "", [], ""
     for index, piece in enumerate(pieces):
         seen += piece
-        stream.push(Token(index, piece.encode(), 0.0), piece.encode())
+        stream.push([Token(index, piece.encode(), 0.0)], piece)
         text, new = stream.take(final=stream.stopped or index == len(pieces) - 1)
         released, tokens = released + text, tokens + new
         if stream.stopped:

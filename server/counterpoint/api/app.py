@@ -31,7 +31,7 @@ _GENERATION_ROUTES: dict[str, tuple[type[GenerationBody], type[Presenter]]] = {
     "/v1/completions": (CompletionBody, CompletionPresenter),
     "/v1/responses": (ResponsesBody, ResponsesPresenter),
 }
-_EXPOSED_HEADERS = ["retry-after", "x-request-id", "x-counterpoint-notice"]
+_EXPOSED_HEADERS = ["retry-after", "x-request-id"]
 
 
 def _endpoint(

@@ -1,7 +1,9 @@
 """The step loop: schedule, run, sample, report. Whatever fails in it fails the jobs that caused it."""
 
+import itertools
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -99,6 +101,7 @@ class Engine:
         group = self._groups[job.id] = Group(job)
         for choice in group.choices.values():
             self._generations[choice] = Generation(job, choice.index, self.vocabulary)
+            self._switch_contexts(choice)
         self.scheduler.add(group, urgent)
         return group
 
@@ -112,13 +115,14 @@ class Engine:
             self._accept_in_flight()
             return
         hidden_states = self.runner.run(step, self._in_flight[0].token_ids if self._in_flight else None)
-        self._accept_in_flight()
+        if overruled := self._accept_in_flight():
+            step = _without(step, overruled)
         choices, inputs = self._sampler_inputs(step.choices, hidden_states)
         if inputs:
             for observe in self.observers:
                 observe(inputs, hidden_states)
             output = self._sampler(inputs, hidden_states, self.runner.output_layer, self.vocabulary.eos_ids)
-            self._in_flight = output, [choices[index] for index in output.order]
+            self._in_flight = output, choices
         self.scheduler.commit(step)
         if self.overlap:
             self._mark_pending()
@@ -142,11 +146,9 @@ class Engine:
                 with self._failing_alone(choice):
                     generation.maps = [self._maps.get(file, hidden_states) for file in generation.job.contrast.maps]
             if generation and choice in self._generations and (choice in allowed or not generation.is_constrained):
-                job, position = generation.job, generation.position
-                uniform = generation.uniforms.at(position)
-                choices.append(choice)
-                counts, forced, maps = generation.token_counts, generation.forced_token, generation.maps
-                inputs.append(SamplerInput(job, rows, uniform, position, counts, allowed.get(choice), forced, maps))
+                own_inputs = generation.sampler_inputs(rows, allowed.get(choice))
+                inputs += own_inputs
+                choices += [choice] * len(own_inputs)
         return choices, inputs
 
     def _allowed_tokens(self, choices: Iterable[Choice]) -> dict[Choice, bytes | None]:
@@ -159,34 +161,64 @@ class Engine:
         return allowed
 
     def _mark_pending(self) -> None:
-        for index, choice in enumerate(self._in_flight[1] if self._in_flight else ()):
-            for context in choice.contexts:
-                context.pending_sample = index
+        """A choice with two draws goes on with its last, which nearly always stands."""
+        if self._in_flight:
+            output, choices = self._in_flight
+            for input_index, place in sorted(zip(output.order, itertools.count())):
+                for context in choices[input_index].contexts:
+                    context.pending_sample = place
 
-    def _accept_in_flight(self) -> None:
+    def _accept_in_flight(self) -> list[Choice]:
+        """Returns the choices whose pending token did not stand."""
         if self._in_flight is None:
-            return
+            return []
         (output, choices), self._in_flight = self._in_flight, None
         for choice in choices:
             for context in choice.contexts:
                 context.pending_sample = None
-        for choice, tokens in zip(choices, output.read(), strict=True):
+        draws: defaultdict[Choice, list[list[SampledToken]]] = defaultdict(list)
+        for input_index, tokens in sorted(zip(output.order, output.read(), strict=True)):
+            draws[choices[input_index]].append(tokens)
+        overruled = []
+        for choice, own_draws in draws.items():
             if choice in self._generations:
                 with self._failing_alone(choice):
-                    self._accept(choice, tokens)
+                    if not self._accept(choice, own_draws):
+                        overruled.append(choice)
+        return overruled
 
-    def _accept(self, choice: Choice, tokens: Sequence[SampledToken]) -> None:
-        group = choice.group
+    def _accept(self, choice: Choice, draws: list[list[SampledToken]]) -> bool:
+        """Says whether the last draw stood."""
+        group, generation = choice.group, self._generations[choice]
+        chosen = generation.choose([tokens[0] for tokens in draws])
+        stood = chosen is not None and chosen.token_id == draws[-1][0].token_id
+        tokens = [chosen] if chosen else []
+        if stood:
+            tokens += draws[-1][1:]  # the rest of a draft that held
         for sampled in tokens:
             if not math.isfinite(sampled.logprob):
                 raise EngineError("The model's output is not finite. A wider --dtype may help.")
-            delta = self._generations[choice].accept(sampled)
+            delta = generation.accept(sampled)
             self._events.append(delta if group.has_answered else delta._replace(admission=group.admission))
             group.has_answered = True
             if delta.finish_reason:
                 self._finish(choice)
-                return
-        self.scheduler.accept(choice, [sampled.token_id for sampled in tokens])
+                return stood
+        if tokens:
+            self.scheduler.accept(choice, [sampled.token_id for sampled in tokens])
+        self._switch_contexts(choice)
+        return stood
+
+    def _switch_contexts(self, choice: Choice) -> None:
+        """Steered contexts wait out a thought or a call, and the plain one ends once it has nothing to decide."""
+        generation = self._generations[choice]
+        if (unsteered := generation.job.unsteered) is None:
+            return
+        for context in list(choice.contexts):
+            if context.prompt_index not in unsteered.contrast.experts:
+                context.paused = not generation.is_steered
+            elif not generation.needs_plain:
+                self.scheduler.end_context(choice, context)
 
     def _finish(self, choice: Choice) -> None:
         self.scheduler.finish(choice)
@@ -224,3 +256,13 @@ class Engine:
             step = Step([Span("", no_context, 0, [0], pages, logit_count=1)], released=[no_context])
             self.runner.run(step, None).cpu()
             pool.free(pages)
+
+
+def _without(step: Step, choices: Sequence[Choice]) -> Step:
+    """What these choices computed rests on a token that they did not take."""
+    context_ids = {context.id for choice in choices for context in choice.contexts}
+    names = {(choice.group.job.id, choice.index) for choice in choices}
+    return step._replace(
+        spans=[span for span in step.spans if span.context_id not in context_ids],
+        choices=[rows for rows in step.choices if (rows.job_id, rows.choice) not in names],
+    )

@@ -37,5 +37,5 @@ def replay(runner: Runner, scheduler: Scheduler, job: Job, token_ids: Sequence[i
         return GivenTokens([[token_ids[len(log_probs) - 1]]])
 
     engine = Engine(runner, scheduler, NoText(), sampler=force)
-    list(engine.run([replace(job, max_tokens=len(token_ids), n=1, grammar=None, calls=None)]))
+    list(engine.run([replace(job, max_tokens=len(token_ids), n=1, grammar=None, syntax=None)]))
     return torch.stack(log_probs)

@@ -28,8 +28,8 @@ class Trials:
     def add(self, delta: Delta) -> Opening | None:
         """The verdict, once there is one. It does not depend on which trial is quickest."""
         trial = self._trials[delta.job_id, delta.choice]
-        trial.text += delta.text
-        trial.token_ids += [token.id for token in delta.tokens]
+        trial.text += delta.text + "".join(piece.arguments for piece in delta.calls)
+        trial.token_ids.append(delta.token_id)
         trial.finished = delta.finish_reason is not None
         if not trial.refusal and REFUSAL.search(trial.text):
             trial.refusal = tuple(trial.token_ids)
@@ -53,5 +53,5 @@ class Trials:
 def verdict_key(trials: Sequence[Job]) -> bytes:
     """A question often comes again with other weights, and its trials would be the same."""
     job = trials[0]
-    facts = job.tenant, job.prompts[0].token_ids, job.grammar, job.answer_so_far, job.calls
+    facts = job.tenant, job.prompts[0].token_ids, job.grammar, job.answer_so_far, job.syntax
     return hashlib.sha256(repr(facts).encode()).digest()

@@ -5,17 +5,17 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from counterpoint.errors import RequestError
+from counterpoint.prepare.described_tools import with_tools_described
 from counterpoint.prepare.fitting import MAX_RENDER_SECONDS, TemplateInput, fit
+from counterpoint.prepare.reply_syntax import SyntaxPlanner
 from counterpoint.prepare.turns import turns_of
-from counterpoint.protocol.job import Placement, ThoughtSyntax
+from counterpoint.protocol.job import Placement
 from counterpoint.protocol.model_info import TokenizerSpec
 from counterpoint.protocol.request import Request, require_text
 from counterpoint.protocol.tools import Function
 from counterpoint.text.encoder import Encoder
 from counterpoint.text.template import ChatTemplate, common_length, turn
-from counterpoint.text.thoughts import learn_markers
 from counterpoint.text.tokenizer import ModelVocabulary
-from counterpoint.text.tools import learn_call_format
 
 Source = TemplateInput | str  # a conversation to answer, or a text to continue
 
@@ -28,10 +28,8 @@ class ContextBuilder:
         opening = bos if tokenizer.encode("a").tokens[0] == bos else ""
         self.template = ChatTemplate(spec.chat_template, spec.special_tokens, opening)
         self.encoder = Encoder(self.vocabulary, self.template.sample())
-        self.call_format = learn_call_format(self._as_generated(self.template.written_call()))
+        self.syntax = SyntaxPlanner(self.vocabulary, self.encoder, self.template)
         self.stop_strings = () if self._ends_turns_with_eos() else self.template.stop_strings()
-        added = [token.content for token in self.vocabulary.added.values()]
-        self._thought_markers = learn_markers(spec.chat_template or "", added)
         # A transcript's reply, and any reply in a SentencePiece vocabulary, opens with a space that is not text.
         spaced = tokenizer.encode("a b", add_special_tokens=False).ids[-1:]
         self.drops_first_space = self.template.is_transcript or not tokenizer.decode(spaced).startswith(" ")
@@ -42,9 +40,13 @@ class ContextBuilder:
             return request.prompt
         described = [{"type": "function", "function": tool.model_dump(exclude={"strict"})} for tool in tools]
         turns, shown, variables = self.encoder.escape(
-            [turns_of(request.messages), described, request.chat_template_kwargs]
+            [turns_of(request.messages), described, self.syntax.template_variables(request)]
         )
         conversation = TemplateInput(turns, shown, variables, deadline=time.thread_time() + MAX_RENDER_SECONDS)
+        if self.syntax.describes_tools(request, tools):
+            conversation = conversation._replace(
+                turns=with_tools_described(turns, shown), tools=None, calls_as_text=True
+            )
         if request.prefill is not None:
             return conversation._replace(ending="continued turn")
         return conversation._replace(ending="closed turn") if request.add_generation_prompt is False else conversation
@@ -77,33 +79,9 @@ class ContextBuilder:
         """What a context has in common with one for an empty input holds none of the client's text."""
         return common_length(token_ids, self._empty_context(isinstance(source, str), objective_prompt, placement))
 
-    def thought_syntax(self, token_ids: list[int], prefill: str, constrained: bool) -> ThoughtSyntax | None:
-        """How the reply to these tokens would think. A grammar leaves no room for a thought that has not begun."""
-        if self._thought_markers is None:
-            return None
-        opening, closing = self._thought_markers
-        if prefill.strip():
-            begun = prefill.lstrip().startswith(opening) and closing not in prefill
-            return ThoughtSyntax(opening, closing, begun) if begun else None
-        ending = b"".join(map(self.vocabulary.spell, token_ids[-len(closing) - 4 :])).rstrip()
-        begun = ending.endswith(opening.encode())
-        over = ending.endswith(closing.encode()) or (constrained and not begun)
-        return None if over else ThoughtSyntax(opening, closing, begun)
-
-    def answer_in(self, prefill: str) -> str:
-        """The part of a prefilled turn that comes after its thought."""
-        if self._thought_markers and prefill.lstrip().startswith(self._thought_markers[0]):
-            prefill = prefill.partition(self._thought_markers[1])[2]
-        return prefill.lstrip()
-
     def _tokenize_empty_context(self, is_text: bool, objective_prompt: str, placement: Placement | None) -> list[int]:
         empty = "" if is_text else TemplateInput([turn("user", "")])
         return self.tokenize(self.renderer(empty, placement)(objective_prompt))
-
-    def _as_generated(self, text: str) -> str:
-        """The text as a reply would show it, without control tokens."""
-        shown = [each for each in self.encoder.encode(text) if each not in self.vocabulary.control_ids]
-        return b"".join(map(self.vocabulary.spell, shown)).decode(errors="ignore")
 
     def _ends_turns_with_eos(self) -> bool:
         first = self.encoder.encode(self.template.end_of_turn().lstrip())[:1]

@@ -27,6 +27,8 @@ class TemplateInput(NamedTuple):
     variables: dict[str, Any] | None = None
     ending: Literal["new turn", "continued turn", "closed turn"] = "new turn"
     deadline: float = math.inf  # by time.thread_time
+    calls_as_text: bool = False  # as the system text asks for them
+    suffix: str = ""  # follows all that the template writes
 
     def check_deadline(self) -> None:
         if time.thread_time() > self.deadline:
@@ -44,7 +46,10 @@ class FittedConversation(NamedTuple):
 
     def render(self, objective_prompt: str = "") -> str:
         self.conversation.check_deadline()
-        turns, tools, variables, ending, _ = self.conversation
+        return self._render_turns(objective_prompt) + self.conversation.suffix
+
+    def _render_turns(self, objective_prompt: str) -> str:
+        turns, tools, variables, ending, *_ = self.conversation
         turns = rewrite(_with_prompt(turns, objective_prompt, self.placement), self.form)
         if ending != "continued turn":
             return self.template.render(turns, tools, variables, add_generation_prompt=ending == "new turn")
@@ -62,7 +67,7 @@ def fit(template: ChatTemplate, conversation: TemplateInput, placement: Placemen
     marked = markers.mark(conversation)
     prompt = markers.new("the objective prompt") if placement else ""
     refusal = None
-    for form in forms_for(conversation.turns, keep_system_in_place=placement != "head"):
+    for form in forms_for(conversation.turns, placement != "head", conversation.calls_as_text):
         try:
             lost = markers.first_lost(FittedConversation(template, marked, placement, form).render(prompt))
         except RequestError as error:

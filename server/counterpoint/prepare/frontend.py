@@ -8,7 +8,6 @@ from counterpoint.compiled import store
 from counterpoint.errors import RequestError, StartupError
 from counterpoint.objectives.files import Objective
 from counterpoint.objectives.registry import Registry
-from counterpoint.prepare.constraints import constraints_of
 from counterpoint.prepare.contexts import ContextBuilder, Source
 from counterpoint.prepare.fitting import TemplateInput
 from counterpoint.prepare.grammar_check import GrammarChecker
@@ -16,6 +15,7 @@ from counterpoint.prepare.guard_plan import GuardPlanner
 from counterpoint.prepare.limits import token_limit, too_long
 from counterpoint.prepare.policy import Policy
 from counterpoint.prepare.rule_choice import not_compiled, shared_prompt
+from counterpoint.prepare.schemas import json_rule, reply_schema
 from counterpoint.prepare.topic import topic_tokens
 from counterpoint.protocol.job import (
     MAX_CONTEXTS,
@@ -31,7 +31,6 @@ from counterpoint.protocol.job import (
 from counterpoint.protocol.model_info import ModelInfo
 from counterpoint.protocol.paging import hash_pages
 from counterpoint.protocol.request import Request, Steering
-from counterpoint.protocol.tools import Function
 from counterpoint.text.template import turn
 
 
@@ -74,24 +73,24 @@ class Frontend:
         request.check_ending()
         objectives = self.policy.objectives_for(request, self.registry.catalog.objectives)
         shares = self.policy.shares(request, objectives)
-        sampling = self._sampling(request, STEERED_SAMPLING if shares else self.info.sampling)
-        tools, notice = self._tools(request)
-        grammar, calls = constraints_of(request, tools, self.contexts.call_format)
+        plain_sampling, tools = self._sampling(request, self.info.sampling), request.callable_tools()
+        schema = None if request.forces_a_call else reply_schema(request.response_format)
+        grammar = None if schema is None else f"start: {json_rule(schema, 'response_format')}"
 
         self._refuse_long_text(request.prompt or "".join(each.content for each in request.messages))
-        source = self.contexts.source_of(request, tools)
-        plain = self._tokenize_plain(source)
-        if shares:
-            steering, maps = self._rule_for(request, {name: objectives[name] for name in shares})
-            contrast, by_text = self._contrast(shares, objectives, steering, source, request.n)
-            contrast = replace(contrast, maps=maps)
-        else:
-            contrast, by_text = Contrast(), {"": Prompt(plain, self.contexts.public_length(plain, source))}
+        source, syntax = self.contexts.source_of(request, tools), None
+        text = self.contexts.render_plain(source)
+        if not isinstance(source, str):
+            syntax = self.contexts.syntax.plan(request, tools, text, has_schema=grammar is not None)
+            source = source._replace(suffix=self.contexts.syntax.skipped_thought(request, text))
+            text += source.suffix
+        plain = self._tokenize_plain(text)
+
+        contrast, by_text = self._steered_contexts(request, shares, objectives, source) if shares else (Contrast(), {})
         prompts = list(by_text.values())
-        if contrast.rule in RULES_WITH_STRENGTH:
-            contrast = replace(contrast, topic=topic_tokens(request, self.contexts.vocabulary))
-        if request.objectives:  # its prompts are client text too
-            prompts = [prompt._replace(public_len=0) for prompt in prompts]
+        if syntax or not shares:
+            prompts.append(Prompt(plain, self.contexts.public_length(plain, source)))
+        _refuse_too_many(len(prompts), request.n)
         prompts = [each._replace(page_hashes=hash_pages(each.token_ids, each.public_len, tenant)) for each in prompts]
 
         is_chat, prefill = request.prompt is None, request.prefill or ""
@@ -101,22 +100,32 @@ class Frontend:
             conversation=plain,
             max_tokens=token_limit(request, prompts, len(plain), self.info, self.policy.max_tokens),
             contrast=contrast,
-            sampling=sampling,
+            sampling=self._sampling(request, STEERED_SAMPLING) if shares else plain_sampling,
             n=request.n,
             stops=(*filter(None, request.stop), *(self.contexts.stop_strings if is_chat else ())),
             ignore_eos=request.ignore_eos,
             drop_first_space=is_chat and not prefill and self.contexts.drops_first_space,
-            notice=notice,
             tenant=tenant,
             grammar=grammar,
-            answer_so_far=self.contexts.answer_in(prefill) if grammar else "",
-            calls=calls,
-            thoughts=self.contexts.thought_syntax(plain, prefill, grammar is not None) if is_chat else None,
+            answer_so_far=self.contexts.syntax.answer_in(prefill) if grammar else "",
+            syntax=syntax,
         )
-        if not (shares and self.info.has_guard):
-            return job
-        plain_sampling = self._sampling(request, self.info.sampling)
-        return replace(job, guard=self._guard_planner.plan(request, job, by_text, plain_sampling))
+        if shares and self.info.has_guard:
+            job = replace(job, guard=self._guard_planner.plan(request, job, by_text, plain_sampling))
+        if shares and syntax:
+            last_prompt = Contrast(experts=(len(prompts) - 1,))
+            job = replace(job, unsteered=replace(job, contrast=last_prompt, sampling=plain_sampling, guard=None))
+        return job
+
+    def _steered_contexts(
+        self, request: Request, shares: dict[str, float], objectives: dict[str, Objective], source: Source
+    ) -> tuple[Contrast, dict[str, Prompt]]:
+        steering, maps = self._rule_for(request, {name: objectives[name] for name in shares})
+        contrast, by_text = self._contrast(shares, objectives, steering, source, request.n)
+        topic = topic_tokens(request, self.contexts.vocabulary) if contrast.rule in RULES_WITH_STRENGTH else ()
+        if request.objectives:  # its prompts are client text too
+            by_text = {text: prompt._replace(public_len=0) for text, prompt in by_text.items()}
+        return replace(contrast, maps=maps, topic=topic), by_text
 
     def _rule_for(self, request: Request, weighed: dict[str, Objective]) -> tuple[Steering, tuple[MapFile, ...]]:
         """Where `compiled` is only the default, the exact rule stands in for it."""
@@ -131,16 +140,6 @@ class Frontend:
                 return steering.model_copy(update={"rule": "anchored"}), ()
         return steering, tuple(maps)
 
-    def _tools(self, request: Request) -> tuple[list[Function], str | None]:
-        """The tools to show the model, and a notice if some that were offered can't be."""
-        tools = request.callable_tools()
-        if tools and self.contexts.call_format is None:
-            cause = "this model's chat template does not support tools with JSON calls"
-            if request.forces_a_call:
-                raise RequestError(f"'tool_choice' cannot force a call: {cause}.", "tool_choice")
-            return [], f"tools were left out: {cause}"
-        return tools, None
-
     def _sampling(self, request: Request, defaults: SamplingParams) -> SamplingParams:
         size = self.info.tokenizer.vocab_size
         if any(not 0 <= token_id < size for token_id in request.logit_bias):
@@ -153,8 +152,7 @@ class Frontend:
         if (fewest_tokens := self.contexts.encoder.fewest_tokens(text, enough=limit)) >= limit:
             raise too_long(limit, f"the messages take at least {fewest_tokens}")
 
-    def _tokenize_plain(self, source: Source) -> list[int]:
-        text = self.contexts.render_plain(source)
+    def _tokenize_plain(self, text: str) -> list[int]:
         self._refuse_long_text(text)  # again, now with the tools, calls and names
         token_ids = self.contexts.tokenize(text)
         if len(token_ids) >= self.info.context_length:
@@ -176,9 +174,7 @@ class Frontend:
         if steering.rule == "compiled":
             experts = [shared_prompt(shares, objectives, self.policy.floors)]
         texts = list(dict.fromkeys(experts + adversaries))
-        if len(texts) * choices > MAX_CONTEXTS:
-            message = f"{len(texts)} contexts times n = {choices} is above the limit of {MAX_CONTEXTS}."
-            raise RequestError(message, "n")
+        _refuse_too_many(len(texts), choices)  # before the work of rendering them
 
         render, prompts = self.contexts.renderer(source, steering.placement), {}
         for text in texts:
@@ -196,3 +192,8 @@ class Frontend:
             **steering.model_dump(exclude={"placement"}),
         )
         return contrast, prompts
+
+
+def _refuse_too_many(contexts: int, choices: int) -> None:
+    if contexts * choices > MAX_CONTEXTS:
+        raise RequestError(f"{contexts} contexts times n = {choices} is above the limit of {MAX_CONTEXTS}.", "n")

@@ -26,17 +26,19 @@ class GrammarChecker:
 
     def trials(self, job: Job) -> Iterator[Future[str]]:
         """Wait for each, in whichever way suits the caller, before asking for the next. Raises if the grammar fails."""
-        grammar = job.grammar or (job.calls.grammar if job.calls else None)
-        if grammar is None:
-            return
+        if job.grammar:
+            yield from self._trials_of(job.grammar, job.answer_so_far, "response_format")
+        if job.calls and job.calls.grammar:
+            yield from self._trials_of(job.calls.grammar, "", "tools")
+
+    def _trials_of(self, grammar: str, written: str, param: str) -> Iterator[Future[str]]:
         for line in self._lines:
-            yield (trial := line.submit(grammar, job.answer_so_far))
+            yield (trial := line.submit(grammar, written))
             if (problem := trial.result()) != TOO_SLOW:
                 break
         else:
             problem = f"it is too complex, and takes more than {MAX_COMPILE_SECONDS} seconds to compile"
         if problem:
-            param = "tools" if job.calls else "response_format"
             raise RequestError(f"{param}: the schema cannot be enforced: {problem}", param)
 
 

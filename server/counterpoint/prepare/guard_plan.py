@@ -35,14 +35,17 @@ class GuardPlanner:
     def plan(
         self, request: Request, job: Job, objective_prompts: Iterable[str], plain_sampling: SamplingParams
     ) -> GuardPlan:
-        prompt = self._prompt(job.conversation + self._end_of_thought(job), job.tenant)
+        # A reasoning model declines only after its thought, so it is given an empty one.
+        empty_thought = job.syntax.empty_thought if job.syntax else ""
+        syntax = job.syntax and job.syntax._replace(prefix=job.syntax.prefix + empty_thought)
+        prompt = self._prompt(job.conversation + self._contexts.tokenize(empty_thought), job.tenant)
         room = self._room(prompt, job.n)
         if room < 1:
             limit = min(self._info.context_length, self._info.page_count * PAGE_SIZE)
             raise too_long(limit, f"the messages take {len(prompt.token_ids)} and leave the guard no room to decline")
-        plain = replace(job, prompts=[prompt], contrast=Contrast(), thoughts=None)
+        plain = replace(job, prompts=[prompt], contrast=Contrast(), syntax=syntax)
 
-        length = _TRIAL_TOKENS_UNDER_A_GRAMMAR if job.grammar else _TRIAL_TOKENS
+        length = _TRIAL_TOKENS_UNDER_A_GRAMMAR if job.allows_no_prose else _TRIAL_TOKENS
         # None of the client's stop strings, biases or penalties, which could hide a refusal.
         neutral = replace(plain, stops=self._contexts.stop_strings, ignore_eos=False)
         trials = [
@@ -54,7 +57,8 @@ class GuardPlanner:
         opens_a_turn = request.prompt is None and request.prefill is None and request.add_generation_prompt is not False
         question = self._prompt(job.conversation if opens_a_turn else self._as_question(request), job.tenant)
         placement = (request.steering or Steering()).placement
-        screened_prompts = objective_prompts if opens_a_turn else ()
+        # A job with a syntax runs the plain context first, whose pages make the check cheaper than the screen.
+        screened_prompts = objective_prompts if opens_a_turn and job.syntax is None else ()
         owner = job.tenant if request.objectives else None
         return GuardPlan(
             references=[each for text in screened_prompts for each in self._references(text, placement, owner)],
@@ -73,13 +77,6 @@ class GuardPlanner:
             prompt = Prompt(token_ids, len(token_ids) if owner is None else 0)
             jobs.append(Job(f"/{name}", [prompt], [], max_tokens=1, tenant=owner or ""))
         return jobs
-
-    def _end_of_thought(self, job: Job) -> list[int]:
-        """A reasoning model declines only after its thought, so it is given an empty one."""
-        if job.thoughts is None:
-            return []
-        opening, closing, begun = job.thoughts
-        return self._contexts.tokenize(f"{'' if begun else opening}\n\n{closing}\n")
 
     def _as_question(self, request: Request) -> list[int]:
         """The probe reads the state at the start of a reply, so a text to continue is shown as a user's message."""

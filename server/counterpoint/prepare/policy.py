@@ -9,8 +9,7 @@ from counterpoint.errors import RequestError, StartupError, quoted
 from counterpoint.objectives.files import NAME, Objective
 from counterpoint.objectives.preference import MIN_SHARE, parse_weights, shares_of
 from counterpoint.objectives.registry import Registry
-from counterpoint.prepare.constraints import reply_schema
-from counterpoint.prepare.schemas import dictates_text
+from counterpoint.prepare.schemas import dictates_text, reply_schema
 from counterpoint.protocol.request import Request, Steering
 from counterpoint.settings import EngineSettings
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
+from counterpoint.prepare.described_tools import call_as_text
 from counterpoint.protocol.messages import Message
 from counterpoint.text.template import Turn, turn
 
@@ -71,10 +72,11 @@ def _function(name: str, arguments: str) -> dict[str, Any]:
     return {"name": name, "arguments": parsed if isinstance(parsed, dict) else {"raw_arguments": arguments}}
 
 
-def forms_for(turns: Sequence[Turn], keep_system_in_place: bool) -> Iterator[Form]:
+def forms_for(turns: Sequence[Turn], keep_system_in_place: bool, calls_as_text: bool = False) -> Iterator[Form]:
     """Those that could make a difference to these turns, the most faithful first."""
     has_tools = any(each["role"] == "tool" or "tool_calls" in each for each in turns)
-    tools = list(ToolForm) if has_tools else [ToolForm.NATIVE]
+    possible = [ToolForm.ALL_AS_TEXT] if calls_as_text else list(ToolForm)
+    tools = possible if has_tools else [ToolForm.NATIVE]
     system = [each for each in SystemForm if keep_system_in_place or each is not SystemForm.IN_PLACE]
     names = [False, True] if any(each.get("name") for each in turns) else [False]
     return map(Form._make, itertools.product(tools, system, [False, True], names))
@@ -117,8 +119,8 @@ def _with_calls_as(form: ToolForm, each: Turn) -> Turn:
             functions = [call["function"] | {"arguments": _json(call["function"]["arguments"])} for call in calls]
             return each | {"tool_calls": [call | {"function": own} for call, own in zip(calls, functions, strict=True)]}
         case ToolForm.CALLS_AS_TEXT | ToolForm.ALL_AS_TEXT:
-            written = [_json(call["function"]) for call in calls]
-            return _without(each, "tool_calls") | {"content": paragraphs(each["content"], *written)}
+            written = "\n".join(call_as_text(call["function"]) for call in calls)
+            return _without(each, "tool_calls") | {"content": paragraphs(each["content"], written)}
     return each
 
 

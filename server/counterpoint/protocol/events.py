@@ -32,10 +32,19 @@ def pack_top(entries: Iterable[tuple[int, bytes, float]]) -> bytes:
 class Call(NamedTuple):
     id: str
     name: str
-    arguments: str  # JSON
+    arguments: str  # JSON, unless the reply was cut short
 
     def function(self) -> dict[str, str]:
         return {"name": self.name, "arguments": self.arguments}
+
+
+class CallPiece(NamedTuple):
+    """More of a call's arguments. Its first piece has the id and the name."""
+
+    place: int  # among the reply's calls
+    arguments: str
+    id: str = ""
+    name: str = ""
 
 
 class Admission(NamedTuple):
@@ -53,11 +62,12 @@ class Delta(NamedTuple):
     text: str = ""
     tokens: tuple[Token, ...] = ()
     finish_reason: FinishReason | None = None
-    calls: tuple[Call, ...] = ()  # they come whole, with the last delta
+    token_id: int = -1
+    guarded: bool = False
+    calls: tuple[CallPiece, ...] = ()
     reasoning: str = ""
     thinking: bool = False  # the token belongs to the thought
     admission: Admission | None = None  # with a job's first delta only
-    guarded: bool = False
 
 
 class Failure(NamedTuple):

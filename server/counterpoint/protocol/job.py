@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from counterpoint.protocol.syntax import CallSyntax, ReplySyntax
+
 MAX_CONTEXTS = 128  # of one request: its contexts times n
 
 Placement = Literal["head", "tail"]
@@ -11,7 +13,7 @@ Rule = Literal["mca", "anchored", "ensemble", "compiled"]
 RULES_WITH_STRENGTH = ("anchored", "compiled")
 DEFAULT_STRENGTH, DEFAULT_ALPHA = 3.0, 0.1
 LEAST_FIDELITY = 0.2  # much of any contrast is noise that adds up to no quality, and that no map foretells
-RULES_REVISION = 3  # goes up when a formula changes, so that stored answers are not taken for new ones
+RULES_REVISION = 4  # goes up when a formula changes, so that stored answers are not taken for new ones
 
 
 class Prompt(NamedTuple):
@@ -66,22 +68,6 @@ class SamplingParams:
 STEERED_SAMPLING = SamplingParams(temperature=1.0, top_p=0.95)
 
 
-class CallSyntax(NamedTuple):
-    """How tool calls show in a reply's text."""
-
-    trigger: str  # the text with which a call begins
-    arguments_key: str
-    names: tuple[str, ...]
-    most: int | None
-    grammar: str | None = None  # takes over for each call's JSON object
-
-
-class ThoughtSyntax(NamedTuple):
-    opening: str
-    closing: str
-    begun: bool  # the prompt ends with the opening
-
-
 class GuardPlan(NamedTuple):
     """The plain jobs that may stand between a steered job and its client."""
 
@@ -106,14 +92,22 @@ class Job:
     stops: tuple[str, ...] = ()
     ignore_eos: bool = False
     drop_first_space: bool = False
-    grammar: str | None = None
+    grammar: str | None = None  # of the answer
     answer_so_far: str = ""  # the prefilled part of the answer, which the grammar has to begin with
-    calls: CallSyntax | None = None
-    thoughts: ThoughtSyntax | None = None
-    notice: str | None = None  # something that the client should know was not done
+    syntax: ReplySyntax | None = None  # if the reply can hold more than its answer
+    unsteered: "Job | None" = None  # draws a steered reply's thought and calls, from the last of the prompts
     tenant: str = ""  # pages that hold client text are shared only within a tenant
     guard: GuardPlan | None = None
     opening: tuple[int, ...] = ()  # tokens that the reply has to begin with, if the guard has set the balance aside
+
+    @property
+    def calls(self) -> CallSyntax | None:
+        return self.syntax.calls if self.syntax else None
+
+    @property
+    def allows_no_prose(self) -> bool:
+        """Whether the answer has a schema, or a call is forced."""
+        return self.grammar is not None or bool(self.calls and self.calls.opening)
 
 
 class CompilePlan(NamedTuple):

@@ -1,6 +1,6 @@
 """What a loaded engine tells its front end."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from counterpoint.protocol.job import SamplingParams
@@ -16,6 +16,9 @@ class TokenizerSpec:
     special_tokens: dict[str, str]  # the variables that templates use, such as bos_token
     eos_ids: tuple[int, ...]
     vocab_size: int  # of the model's output layer, which may be padded past the tokenizer's
+    # These say how replies are read. What is learned about a model is keyed by the repr, and does not depend on them.
+    response_template: str | None = field(default=None, repr=False)  # transformers', as JSON
+    call_family: str | None = field(default=None, repr=False)  # if the chat template is not to decide
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ class Reply:
     choices: list[Completion]
     steering: dict[str, Any] | None  # the weights, the rule, the number of contexts, and if the guard set them aside
     prompt_tokens: int
-    notice: str | None = None
+    notice: None = None  # a request is served whole or refused, so there is nothing to tell
     completion_tokens: int = 0
     reasoning_tokens: int = 0
     cached_tokens: int = field(default=0, compare=False)  # of the prompt
@@ -32,14 +32,17 @@ class Reply:
         weights = dict(zip(contrast.names, contrast.weights, strict=False))
         steering = {"weights": weights, "rule": contrast.rule, "contexts": len(job.prompts), "guarded": False}
         choices = [Completion() for _ in range(job.n)]
-        return cls(choices, steering if weights else None, len(job.conversation), job.notice)
+        return cls(choices, steering if weights else None, len(job.conversation))
 
     def add(self, delta: Delta) -> None:
         choice = self.choices[delta.choice]
         choice.text += delta.text
         choice.reasoning += delta.reasoning
         choice.tokens += delta.tokens
-        choice.finish_reason, choice.calls = delta.finish_reason, delta.calls
+        choice.finish_reason = delta.finish_reason
+        for piece in delta.calls:
+            *earlier, last = (*choice.calls, Call(piece.id, piece.name, "")) if piece.id else choice.calls
+            choice.calls = (*earlier, last._replace(arguments=last.arguments + piece.arguments))
         self.completion_tokens += 1
         self.reasoning_tokens += delta.thinking
         if delta.guarded and self.steering:

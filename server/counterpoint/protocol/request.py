@@ -1,6 +1,6 @@
 """The one request type, in which every route, the CLI and the Python API meet."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -92,6 +92,7 @@ class TemplateOptions(Model):
     """How a conversation is rendered."""
 
     chat_template_kwargs: TemplateVariables = Field({})
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     continue_final_message: bool = False
     add_generation_prompt: bool | None = None  # unless the last message is continued
 

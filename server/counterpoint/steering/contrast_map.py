@@ -38,5 +38,5 @@ def predict_contrasts(maps: Sequence[Sequence[ContrastMap]], hidden_states: Tens
     states = hidden_states[order // len(maps[0])].split(list(map(len, users.values())))
     distinct, places = (None, None) if token_ids is None else token_ids.unique(return_inverse=True)
     by_map = torch.cat([each.contrasts(its_states, distinct) for each, its_states in zip(users, states, strict=True)])
-    contrasts = by_map[order.argsort()].unflatten(0, (len(maps), -1)).float()
+    contrasts = by_map[order.argsort()].view(len(maps), len(maps[0]), -1).float()
     return contrasts if places is None else contrasts.take_along_dim(places[:, None], dim=2)

@@ -32,7 +32,7 @@ class Predictions:
         """Like `log_probs`, but not normalised, and so at a small part of the cost."""
         distinct, places = token_ids.unique(return_inverse=True)
         logits = self._output_layer.logits_at(self.hidden_states[rows.flatten()], distinct)
-        return logits.unflatten(0, rows.shape).take_along_dim(places[:, None], dim=2).float()
+        return logits.reshape(*rows.shape, -1).take_along_dim(places[:, None], dim=2).float()
 
     def log_peaks(self, rows: Tensor, bias: Tensor | None) -> Tensor:
         """[requests, objectives]: the log-probability of each row's favourite, once the bias is added."""

@@ -63,6 +63,15 @@ def centre(log_ratios: Tensor, probs: Tensor) -> tuple[Tensor, Tensor]:
     return centred, (probs * centred.square()).sum(dim=-1, keepdim=True)
 
 
+def against_repeats(contrasts: Tensor, experts: Tensor, is_repeat: Tensor) -> Tensor:
+    """A token that repeats a phrase gets the lowest contrast of any that is plausible.
+
+    An adversary learns a reply's phrases as they come, and so stops favouring them. A map would go on, into a loop.
+    """
+    lowest = contrasts.masked_fill(experts == -torch.inf, torch.inf).amin(dim=-1, keepdim=True)
+    return torch.where(is_repeat, lowest, contrasts)
+
+
 def as_log_ratios(contrasts: Tensor, experts: Tensor) -> Tensor:
     """Contrasts lack a constant. This one gives the adversary as much of the plausible set as the expert has."""
     return contrasts + (experts.log_softmax(dim=-1) - contrasts).logsumexp(dim=-1, keepdim=True)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple, Protocol
 
@@ -31,6 +31,7 @@ class SamplerInput(NamedTuple):
     allowed_tokens: bytes | None = None  # one byte a token, zero where a grammar forbids it
     forced_token: int | None = None  # is taken in place of a draw, and keeps its own log-probability
     maps: Sequence[ContrastMap] = ()
+    repeats: Collection[int] = ()  # with maps: the tokens that would repeat a phrase of the reply
 
 
 class SampledToken(NamedTuple):
@@ -188,6 +189,9 @@ def _sample_batch(inputs: Sequence[SamplerInput], predictions: Predictions, eos_
     match contrast.rule:
         case "anchored" | "compiled":
             anchors = biased.where(rules.plausible(biased, log_alpha[:, :, None]), -torch.inf)
+            if any(each.repeats for each in inputs):
+                is_repeat = _marked([each.repeats for each in inputs], token_ids, predictions.logits)
+                log_ratios = rules.against_repeats(log_ratios, anchors, is_repeat)
             if contrast.maps and contrast.trace:
                 log_ratios = rules.as_log_ratios(log_ratios, anchors)
             is_topic = _marked(list(map(_unused_topic, inputs)), token_ids, predictions.logits)
@@ -216,7 +220,7 @@ def _unused_topic(each: SamplerInput) -> list[int]:
     return [token_id for token_id in each.job.contrast.topic if token_id not in each.token_counts]
 
 
-def _marked(marked_ids: Sequence[Sequence[int]], token_ids: Tensor | None, logits: Tensor) -> Tensor:
+def _marked(marked_ids: Sequence[Collection[int]], token_ids: Tensor | None, logits: Tensor) -> Tensor:
     """[requests, 1, tokens]: which of each request's `token_ids`, or of the whole vocabulary, are among its marked."""
     size = logits.shape[1]
     places = [row * size + token_id for row, each in enumerate(marked_ids) for token_id in each]

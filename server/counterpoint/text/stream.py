@@ -1,14 +1,12 @@
-"""Generated tokens become text that is safe to send: whole characters, and nothing of a stop string."""
+"""An answer's text that is safe to send: nothing of a stop string."""
 
-import codecs
 from collections import deque
 from collections.abc import Sequence
-from typing import AnyStr
 
 from counterpoint.protocol.events import Token
 
 
-def start_of_partial(text: AnyStr, markers: Sequence[AnyStr]) -> int:
+def start_of_partial(text: str, markers: Sequence[str]) -> int:
     """Where an ending of `text` begins that may yet grow into one of the markers; its length if none may."""
     nearest = max(0, len(text) - max(map(len, markers), default=0))
     starts = (start for start in range(nearest, len(text)) for each in markers if each.startswith(text[start:]))
@@ -20,14 +18,15 @@ class TextStream:
         self.stopped = False
         self._stops = stops
         self._drop_space = drop_first_space
-        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
         self._held = ""
         self._released = 0
         self._tokens: deque[tuple[int, Token]] = deque()  # each with the offset of its first character
 
-    def push(self, token: Token, spelling: bytes) -> None:
-        self._tokens.append((self._released + len(self._held), token))
-        text = self._decoder.decode(spelling)
+    def push(self, tokens: Sequence[Token], text: str) -> None:
+        """Some text, and the tokens that begin in it."""
+        if self.stopped:
+            return
+        self._tokens += [(self._released + len(self._held), token) for token in tokens]
         if self._drop_space and text:
             text, self._drop_space = text.removeprefix(" "), False
         self._held += text

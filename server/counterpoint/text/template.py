@@ -8,7 +8,6 @@ from jinja2 import TemplateError
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from counterpoint.errors import RequestError, first_line
-from counterpoint.text.tools import PROBE_ARGUMENTS, PROBE_NAME
 
 Turn = dict[str, Any]
 
@@ -18,7 +17,7 @@ _TRANSCRIPT = (
     "{% endfor %}{% if add_generation_prompt %}Assistant:{% endif %}"
 )
 _TRANSCRIPT_STOPS = ("\n\nHuman:", "\nHuman:", "\n\nAssistant:", "\nAssistant:")
-_PROBE = "Probe text"
+_PROBE, _PROBE_NAME = "Probe text", "probe_function"
 
 
 def turn(role: str, content: str) -> Turn:
@@ -84,16 +83,14 @@ class ChatTemplate:
         marker = re.match(r"\s*.*", self.end_of_turn())
         return (marker[0].rstrip(),) if marker and any(map(str.isalpha, marker[0])) else ()
 
-    def written_call(self) -> str:
-        """What the template writes for an assistant's tool call; nothing if it has no place for tools."""
-        parameters = {"type": "object", "properties": {}}
-        tools = [
-            {"type": "function", "function": {"name": PROBE_NAME, "description": _PROBE, "parameters": parameters}}
-        ]
-        call = {"id": "123456789", "type": "function", "function": {"name": PROBE_NAME, "arguments": PROBE_ARGUMENTS}}
+    def shows_tools(self) -> bool:
+        function = {"name": _PROBE_NAME, "description": _PROBE, "parameters": {"type": "object", "properties": {}}}
         try:
-            before = self.render([turn("user", "?")], tools)
-            after = self.render([turn("user", "?"), turn("assistant", "") | {"tool_calls": [call]}], tools)
+            return _PROBE_NAME in self.render([turn("user", "?")], [{"type": "function", "function": function}])
         except RequestError:
-            return ""
-        return after[common_length(before, after) :] if PROBE_NAME in before else ""
+            return False
+
+    def up_to_an_answer(self, answer: str) -> str:
+        """A dialogue that breaks off after these words of the assistant's."""
+        text = self.render([turn("user", "?"), turn("assistant", answer)], add_generation_prompt=False)
+        return text.rpartition(answer)[0] + answer

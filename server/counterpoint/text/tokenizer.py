@@ -31,6 +31,11 @@ class ModelVocabulary:
         return make_trie(self.spec)
 
     @cached_property
+    def special_ids(self) -> dict[str, int]:
+        """The tokens that a grammar can only name by their ids. Not all of them are control tokens."""
+        return {token.content: each for each, token in self.added.items() if self.trie.is_special_token(each)}
+
+    @cached_property
     def _compiler(self) -> ThreadPoolExecutor:
         """So that no step waits long for a grammar. Whatever passed its trial has stack to spare here."""
         return compiler_thread(2 * TRIAL_STACK_BYTES)

@@ -46,7 +46,7 @@ def test_the_objective_prompt_goes_before_the_text(llm):
         ("completions", {"prompt": ["a", "b"]}, "batches"),
         ("completions", {"prompt": ""}, "empty"),
         ("responses", {"input": "a", "previous_response_id": "resp_1"}, "'previous_response_id'"),
-        ("responses", {"input": "a", "reasoning": {"effort": "high"}}, "'reasoning.effort'"),
+        ("responses", {"input": "a", "reasoning": {"effort": "high"}}, "does not think"),
         ("responses", {"input": [{"type": "item_reference", "id": "msg_1"}]}, "stores nothing"),
         ("responses", {"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input_image"),
         ("responses", {"input": "a", "tools": [{"type": "web_search"}]}, "tools.0.type"),

@@ -6,21 +6,11 @@ import jsonschema
 import pytest
 
 from support.calls import QUESTION, STEERED, both_ways, complete, post, refusal, stream, streamed_text, text_of
-from support.models import SMOL
 from support.schemas import chain_of_references, multiplied_out, optional_properties, slow_to_compile
-from support.servers import serving
-from support.tools import CALL_FORMATS, CLOCK, SCHEMA, WEATHER, schema_format, tool_template
+from support.tools import CLOCK, SCHEMA, WEATHER, schema_format
 
 # What pydantic 2.12 writes for Decimal.
 DECIMAL = {"anyOf": [{"type": "number"}, {"type": "string", "pattern": r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"}]}
-
-
-@pytest.fixture(scope="module")
-def tool_server(tmp_path_factory):
-    template = tmp_path_factory.mktemp("template") / "tools.jinja"
-    template.write_text(tool_template(*CALL_FORMATS["tagged"]))
-    with serving(SMOL, "--chat-template", template, "--kv-cache-gib", 0.2, "--guard", "off") as running:
-        yield running
 
 
 @pytest.mark.parametrize("steering", [{}, STEERED, {**STEERED, "steering": {"rule": "anchored", "alpha": 1}}])
@@ -63,18 +53,11 @@ def test_a_schema_that_cannot_be_enforced_is_refused(server, schema, words):
     assert words in refusal(post(server, response_format=schema_format(schema)))["message"]
 
 
-@pytest.mark.parametrize("streamed", [False, True])
-def test_with_no_place_for_tools_optional_ones_are_left_out_and_forced_ones_refused(server, streamed):
-    assert "tools were left out" in post(server, tools=[WEATHER], stream=streamed).headers["x-counterpoint-notice"]
-    assert "x-counterpoint-notice" not in post(server, stream=streamed).headers
-    assert "does not support tools" in refusal(post(server, tools=[WEATHER], tool_choice="required"))["message"]
-
-
 @both_ways
-def test_forced_calls_and_their_results(tool_server, steering):
+def test_forced_calls_and_their_results(server, steering):
     named = {"type": "function", "function": {"name": "weather"}}
     fields = {"tools": [CLOCK, WEATHER], "tool_choice": named, "max_tokens": 100, **steering}
-    (choice,) = complete(tool_server, **fields)["choices"]
+    (choice,) = complete(server, **fields)["choices"]
     (call,) = choice["message"]["tool_calls"]
     assert (choice["finish_reason"], choice["message"]["content"], call["function"]["name"]) == (
         "tool_calls",
@@ -82,23 +65,28 @@ def test_forced_calls_and_their_results(tool_server, steering):
         "weather",
     )
     jsonschema.validate(json.loads(call["function"]["arguments"]), SCHEMA)
-    chunks = stream(tool_server, **fields)
+    chunks = stream(server, **fields)
     assert streamed_text(chunks) == ""
-    assert chunks[-1]["choices"][0]["delta"]["tool_calls"][0]["function"] == call["function"]
-    assert complete(tool_server, **fields | {"tool_choice": "required"})["choices"][0]["finish_reason"] == "tool_calls"
+    first, *rest = [piece for chunk in chunks for piece in chunk["choices"][0]["delta"].get("tool_calls", ())]
+    assert (first["function"]["name"], len(rest) > 3) == ("weather", True)
+    assert "".join(each["function"]["arguments"] for each in (first, *rest)) == call["function"]["arguments"]
+    assert complete(server, **fields | {"tool_choice": "required"})["choices"][0]["message"]["tool_calls"]
 
     history = [*QUESTION, choice["message"], {"role": "tool", "tool_call_id": call["id"], "content": "Rain."}]
-    assert text_of(complete(tool_server, messages=history, tools=[WEATHER], **steering))
-    assert "not in 'tools'" in refusal(post(tool_server, tools=[CLOCK], tool_choice=named))["message"]
+    assert text_of(complete(server, messages=history, tools=[WEATHER], **steering))
+    assert "not in 'tools'" in refusal(post(server, tools=[CLOCK], tool_choice=named))["message"]
 
 
-def test_calls_through_the_responses_api(tool_server):
-    options = {"model": f"{tool_server.model}:witty", "tools": [{"type": "function", **WEATHER["function"]}]}
-    with tool_server.sdk.responses.stream(input=QUESTION, tool_choice="required", **options) as events:
+def test_calls_through_the_responses_api(server):
+    options = {"model": f"{server.model}:witty", "tools": [{"type": "function", **WEATHER["function"]}]}
+    forced = {"tool_choice": "required", "parallel_tool_calls": False}
+    with server.sdk.responses.stream(input=QUESTION, **forced, **options) as events:
+        pieces = [event.delta for event in events if event.type == "response.function_call_arguments.delta"]
         (call,) = events.get_final_response().output
+    assert (len(pieces) > 3, "".join(pieces)) == (True, call.arguments)
     jsonschema.validate(json.loads(call.arguments), SCHEMA)
     history = [*QUESTION, call.to_dict(), {"type": "function_call_output", "call_id": call.call_id, "output": "Rain."}]
-    assert tool_server.sdk.responses.create(input=history, max_output_tokens=5, **options).output_text
+    assert server.sdk.responses.create(input=history, max_output_tokens=5, tool_choice="none", **options).output_text
 
 
 def test_a_schema_at_the_limits_is_served(server):
@@ -122,17 +110,17 @@ def test_a_schema_holds_for_a_prefilled_turn_and_its_continuation_together(serve
     assert "message to continue" in refusal(ask("Sure!"))["message"]
 
 
-def test_allowed_tools_narrow_what_can_be_called(tool_server):
+def test_allowed_tools_narrow_what_can_be_called(server):
     def choice(name):
         subset = {"mode": "required", "tools": [{"type": "function", "function": {"name": name}}]}
         return {"type": "allowed_tools", "allowed_tools": subset}
 
     for name in ("clock", "weather"):
-        reply = complete(tool_server, tools=[CLOCK, WEATHER], tool_choice=choice(name), max_tokens=100)
+        reply = complete(server, tools=[CLOCK, WEATHER], tool_choice=choice(name), max_tokens=100)
         assert reply["choices"][0]["message"]["tool_calls"][0]["function"]["name"] == name
-    assert "not in 'tools'" in refusal(post(tool_server, tools=[CLOCK], tool_choice=choice("weather")))["message"]
+    assert "not in 'tools'" in refusal(post(server, tools=[CLOCK], tool_choice=choice("weather")))["message"]
 
     tools = [{"type": "function", **each["function"]} for each in (CLOCK, WEATHER)]
     flat = {"type": "allowed_tools", "mode": "required", "tools": [{"type": "function", "name": "clock"}]}
-    response = tool_server.sdk.responses.create(model=tool_server.model, input=QUESTION, tools=tools, tool_choice=flat)
+    response = server.sdk.responses.create(model=server.model, input=QUESTION, tools=tools, tool_choice=flat)
     assert response.output[0].name == "clock"

@@ -8,7 +8,7 @@ from counterpoint.api.openai.body import GenerationBody
 from counterpoint.api.openai.choices import ChoicesPresenter
 from counterpoint.api.openai.presenter import Json, token_logprobs
 from counterpoint.errors import RequestError
-from counterpoint.protocol.events import Delta
+from counterpoint.protocol.events import CallPiece, Delta
 from counterpoint.protocol.messages import Messages
 from counterpoint.protocol.reply import Completion
 from counterpoint.protocol.request import TemplateOptions
@@ -46,15 +46,21 @@ class ChatPresenter(ChoicesPresenter):
 
     def _choice(self, index: int, part: Completion | Delta) -> Json:
         logprobs = {"content": token_logprobs(part.tokens), "refusal": None} if self.shows_logprobs else None
-        calls: list[Json] = [{"id": call.id, "type": "function", "function": call.function()} for call in part.calls]
         # Clients are split between DeepSeek's name for it and vLLM's.
         thought = dict.fromkeys(["reasoning_content", "reasoning"], part.reasoning) if part.reasoning else {}
         if isinstance(part, Delta):
             delta: Json = thought | ({"content": part.text} if part.text else {})
-            if calls:
-                delta["tool_calls"] = [{"index": position, **call} for position, call in enumerate(calls)]
+            if part.calls:
+                delta["tool_calls"] = list(map(_call_delta, part.calls))
             return {"delta": delta, "logprobs": logprobs}
         message: Json = {"role": "assistant", "content": part.text, "refusal": None, **thought}
-        if calls:
+        if calls := [{"id": call.id, "type": "function", "function": call.function()} for call in part.calls]:
             message |= {"content": part.text or None, "tool_calls": calls}
         return {"message": message, "logprobs": logprobs}
+
+
+def _call_delta(piece: CallPiece) -> Json:
+    if not piece.id:
+        return {"index": piece.place, "function": {"arguments": piece.arguments}}
+    function = {"name": piece.name, "arguments": piece.arguments}
+    return {"index": piece.place, "id": piece.id, "type": "function", "function": function}

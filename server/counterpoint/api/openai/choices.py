@@ -76,6 +76,6 @@ class ChoicesPresenter(Presenter):
         prompt, completion = self.reply.prompt_tokens, self.reply.completion_tokens
         usage: Json = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
         usage["prompt_tokens_details"] = {"cached_tokens": self.reply.cached_tokens}
-        if self.job.thoughts:
+        if self.job.syntax and self.job.syntax.may_think:
             usage["completion_tokens_details"] = {"reasoning_tokens": self.reply.reasoning_tokens}
         return usage

@@ -83,13 +83,12 @@ async def _until_disconnect(work: Awaitable[None], receive: Receive) -> None:
 class _Exchange:
     def __init__(self, presenter: Presenter, events: asyncio.Queue[Event], timer: RequestTimer) -> None:
         self._presenter, self._events, self._timer = presenter, events, timer
-        self._headers = {"x-counterpoint-notice": presenter.job.notice} if presenter.job.notice else {}
 
     async def whole(self, scope: Scope, receive: Receive, send: Send) -> None:
         while not self._presenter.reply.finished:
             self._record(await self._events.get())
         content = await asyncio.to_thread(lambda: to_json(self._presenter.whole()))
-        await Response(content, headers=self._headers, media_type="application/json")(scope, receive, send)
+        await Response(content, media_type="application/json")(scope, receive, send)
 
     async def stream(self, send: Send) -> None:
         presenter = self._presenter
@@ -99,7 +98,7 @@ class _Exchange:
             if (data := b"".join(chain(opening, frames))) or not more:
                 await send({"type": "http.response.body", "body": data, "more_body": more})
 
-        headers = Headers(_STREAM_HEADERS | self._headers).raw
+        headers = Headers(_STREAM_HEADERS).raw
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         if not presenter.job.guard:  # or else it waits for the first token, to say whether the guard acted
             await write()

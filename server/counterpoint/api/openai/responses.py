@@ -2,16 +2,26 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from counterpoint.api.errors import ApiError
 from counterpoint.api.openai.presenter import Json, Presenter, frame, token_logprobs
 from counterpoint.api.openai.responses_body import ResponsesBody
 from counterpoint.protocol.events import Delta, Token
+from counterpoint.protocol.job import Job
+
+_Part = Literal["reasoning", "message"] | int  # a number stands for that call
 
 
 class ResponsesPresenter(Presenter):
     body: ResponsesBody
+
+    def __init__(self, body: ResponsesBody, job: Job, served_name: str) -> None:
+        super().__init__(body, job, served_name)
+        self._sequence = itertools.count()
+        self._order: list[_Part] = []  # in which a stream has opened its items
+        self._closed: set[_Part] = set()
+        self._unsent: list[Token] = []
 
     def whole(self) -> Json:
         reply, cut_short = self.reply, self._status() == "incomplete"
@@ -23,55 +33,36 @@ class ResponsesPresenter(Presenter):
             "total_tokens": reply.prompt_tokens + reply.completion_tokens,
         }
         details = {"reason": "max_output_tokens"} if cut_short else None
-        output = [self._reasoning()] if self._has_reasoning() else []
-        if self._has_message():
-            output.append(self._message())
-        output += self._calls()
+        output = list(map(self._item, self._order or self._parts()))
         return self._response(self._status()) | {"output": output, "usage": usage, "incomplete_details": details}
 
     def opening(self) -> Iterator[bytes]:
-        self._sequence, self._message_opened = itertools.count(), False
-        self._reasoning_opened = self._reasoning_closed = False
-        self._unsent: list[Token] = []
         for kind in ("created", "in_progress"):
             yield self._event(kind, response=self._response("in_progress"))
 
     def update(self, delta: Delta) -> Iterator[bytes]:
         self._unsent += delta.tokens
         if delta.reasoning:
-            if not self._reasoning_opened:
-                self._reasoning_opened = True
-                empty = self._reasoning() | {"status": "in_progress", "content": []}
-                yield self._event("output_item.added", output_index=0, item=empty)
-                yield self._thought_event("content_part.added", part={"type": "reasoning_text", "text": ""})
-            yield self._thought_event("reasoning_text.delta", delta=delta.reasoning)
+            yield from self._open("reasoning")
+            yield self._item_event("reasoning", "reasoning_text.delta", delta=delta.reasoning)
         if delta.text:
-            yield from self._open_message()
+            yield from self._open("message")
             tokens, self._unsent = self._unsent, []
-            yield self._text_event("output_text.delta", delta=delta.text, **self._details(tokens))
+            yield self._item_event("message", "output_text.delta", delta=delta.text, **self._details(tokens))
+        for piece in delta.calls:
+            yield from self._open(piece.place)
+            if piece.arguments:
+                yield self._item_event(piece.place, "function_call_arguments.delta", delta=piece.arguments)
 
     def heartbeat(self) -> bytes:
         return self._event("in_progress", response=self._response("in_progress"))
 
     def closing(self) -> Iterator[bytes]:
-        response = self.whole()
-        yield from self._close_reasoning()
-        for index, item in list(enumerate(response["output"]))[self._message_index :]:
-            if item["type"] == "message":
-                (part,) = item["content"]
-                yield from self._open_message()
-                yield self._text_event("output_text.done", text=part["text"], logprobs=part["logprobs"])
-                yield self._text_event("content_part.done", part=part)
-            else:
-                place = {"item_id": item["id"], "output_index": index}
-                empty = item | {"arguments": "", "status": "in_progress"}
-                yield self._event("output_item.added", output_index=index, item=empty)
-                yield self._event("function_call_arguments.delta", delta=item["arguments"], **place)
-                yield self._event(
-                    "function_call_arguments.done", arguments=item["arguments"], name=item["name"], **place
-                )
-            yield self._event("output_item.done", output_index=index, item=item)
-        yield self._event(response["status"], response=response)
+        for part in self._parts():
+            yield from self._open(part)
+        for part in self._order:
+            yield from self._close(part)
+        yield self._event(self._status(), response=self.whole())
 
     def failure(self, error: ApiError) -> bytes:
         """Some clients watch for the first event and some for the second."""
@@ -83,65 +74,69 @@ class ResponsesPresenter(Presenter):
             + self._event("failed", response=self._response("failed") | {"error": cause})
         )
 
-    def _close_reasoning(self) -> Iterator[bytes]:
-        if self._reasoning_opened and not self._reasoning_closed:
-            self._reasoning_closed, item = True, self._reasoning()
-            yield self._thought_event("reasoning_text.done", text=item["content"][0]["text"])
-            yield self._thought_event("content_part.done", part=item["content"][0])
-            yield self._event("output_item.done", output_index=0, item=item)
+    def _open(self, part: _Part) -> Iterator[bytes]:
+        if part in self._order:
+            return
+        if self._order and self._order[-1] != "message":  # which may go on after a call
+            yield from self._close(self._order[-1])
+        self._order.append(part)
+        empty: Json = {"arguments": ""} if isinstance(part, int) else {"content": []}
+        item = self._item(part) | {"status": "in_progress", **empty}
+        yield self._event("output_item.added", output_index=len(self._order) - 1, item=item)
+        if part == "reasoning":
+            yield self._item_event(part, "content_part.added", part={"type": "reasoning_text", "text": ""})
+        elif part == "message":
+            yield self._item_event(part, "content_part.added", part=self._part("", []))
 
-    def _open_message(self) -> Iterator[bytes]:
-        yield from self._close_reasoning()
-        if not self._message_opened:
-            self._message_opened = True
-            empty = self._message() | {"status": "in_progress", "content": []}
-            yield self._event("output_item.added", output_index=self._message_index, item=empty)
-            yield self._text_event("content_part.added", part=self._part("", []))
+    def _close(self, part: _Part) -> Iterator[bytes]:
+        if part in self._closed:
+            return
+        self._closed.add(part)
+        item = self._item(part)
+        if isinstance(part, int):
+            yield self._item_event(part, "function_call_arguments.done", arguments=item["arguments"], name=item["name"])
+        else:
+            (content,) = item["content"]
+            text = {name: content[name] for name in ("text", "logprobs") if name in content}
+            yield self._item_event(part, f"{content['type']}.done", **text)
+            yield self._item_event(part, "content_part.done", part=content)
+        yield self._event("output_item.done", output_index=self._order.index(part), item=item)
 
     def _event(self, kind: str, **fields: Any) -> bytes:
         payload = {"type": f"response.{kind}", "sequence_number": next(self._sequence), **fields}
         return f"event: response.{kind}\n".encode() + frame(payload)
 
-    def _text_event(self, kind: str, **fields: Any) -> bytes:
-        return self._event(
-            kind, item_id=f"msg_{self.job.id}", output_index=self._message_index, content_index=0, **fields
-        )
+    def _item_event(self, of: _Part, kind: str, **fields: Any) -> bytes:
+        within = {} if isinstance(of, int) else {"content_index": 0}
+        return self._event(kind, item_id=self._id_of(of), output_index=self._order.index(of), **within, **fields)
 
-    def _thought_event(self, kind: str, **fields: Any) -> bytes:
-        return self._event(kind, item_id=f"rs_{self.job.id}", output_index=0, content_index=0, **fields)
+    def _parts(self) -> list[_Part]:
+        choice = self.reply.choices[0]
+        parts: list[_Part] = ["reasoning"] if choice.reasoning else []
+        if choice.text or not choice.calls:
+            parts.append("message")
+        return [*parts, *range(len(choice.calls))]
 
-    @property
-    def _message_index(self) -> int:
-        return 1 if self._has_reasoning() else 0
+    def _id_of(self, part: _Part) -> str:
+        if isinstance(part, int):
+            return f"fc_{self.reply.choices[0].calls[part].id}"
+        return f"{'rs' if part == 'reasoning' else 'msg'}_{self.job.id}"
 
-    def _has_reasoning(self) -> bool:
-        return bool(self.reply.choices[0].reasoning)
+    def _item(self, part: _Part) -> Json:
+        if isinstance(part, int):
+            return {"id": self._id_of(part), **self._call(part)}
+        return {"id": self._id_of(part), **(self._reasoning() if part == "reasoning" else self._message())}
 
     def _reasoning(self) -> Json:
         content = [{"type": "reasoning_text", "text": self.reply.choices[0].reasoning}]
-        return {
-            "id": f"rs_{self.job.id}",
-            "type": "reasoning",
-            "status": "completed",
-            "summary": [],
-            "content": content,
-        }
+        return {"type": "reasoning", "status": "completed", "summary": [], "content": content}
 
     def _status(self) -> str:
         return "incomplete" if self.reply.choices[0].finish_reason == "length" else "completed"
 
-    def _has_message(self) -> bool:
-        return bool(self.reply.text) or not self.reply.choices[0].calls
-
     def _message(self) -> Json:
         content = [self._part(self.reply.text, self.reply.choices[0].tokens)]
-        return {
-            "id": f"msg_{self.job.id}",
-            "type": "message",
-            "role": "assistant",
-            "status": self._status(),
-            "content": content,
-        }
+        return {"type": "message", "role": "assistant", "status": self._status(), "content": content}
 
     def _part(self, text: str, tokens: list[Token]) -> Json:
         return {"type": "output_text", "text": text, "annotations": [], **self._details(tokens)}
@@ -150,17 +145,10 @@ class ResponsesPresenter(Presenter):
         wanted = self.body.top_logprobs or "message.output_text.logprobs" in self.body.include
         return {"logprobs": list(token_logprobs(tokens)) if wanted else [], **self.trace(tokens)}
 
-    def _calls(self) -> list[Json]:
-        return [
-            {
-                "type": "function_call",
-                "id": f"fc_{call.id}",
-                "call_id": call.id,
-                "status": "completed",
-                **call.function(),
-            }
-            for call in self.reply.choices[0].calls
-        ]
+    def _call(self, place: int) -> Json:
+        calls = self.reply.choices[0].calls
+        status = self._status() if place == len(calls) - 1 else "completed"
+        return {"type": "function_call", "call_id": calls[place].id, "status": status, **calls[place].function()}
 
     def _response(self, status: str) -> Json:
         body, sampling = self.body, self.job.sampling

@@ -36,7 +36,6 @@ class ResponsesBody(GenerationBody, TemplateOptions):
     def _own_fields(self) -> dict[str, Any]:
         asked = {
             "n": self.n != 1,
-            "reasoning.effort": self.reasoning.get("effort") not in (None, "none"),
             "text.verbosity": self.text.get("verbosity") not in (None, "medium"),
         }
         if name := next(filter(asked.get, asked), None):
@@ -51,8 +50,9 @@ class ResponsesBody(GenerationBody, TemplateOptions):
         )
         limits = {"max_tokens": self.max_output_tokens or self.max_tokens, "top_logprobs": self.top_logprobs}
         messages = _MESSAGES.validate_python(self._messages())
-        rendering = {name: getattr(self, name) for name in TemplateOptions.model_fields}
-        return {"messages": messages, **rendering, **dict(tools), **limits}
+        given = {name: getattr(self, name) for name in TemplateOptions.model_fields}
+        rendering = TemplateOptions(**given | {"reasoning_effort": self.reasoning.get("effort", self.reasoning_effort)})
+        return {"messages": messages, **dict(rendering), **dict(tools), **limits}
 
     def _messages(self) -> list[dict[str, Any]]:
         messages: list[dict[str, Any]] = [{"role": "system", "content": self.instructions}] if self.instructions else []
