@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --constraint constraints.txt
 
-.PHONY: serve test test-clients test-deploy test-playground soak lint bench bench-gpu
+.PHONY: serve test test-agents test-clients test-deploy test-playground soak lint bench bench-gpu
 
 serve: .venv/.serve
 	@exec $(BIN)/counterpoint serve $(ARGS)
@@ -12,6 +12,10 @@ test: .venv/.dev
 
 test-clients: .venv/.dev .venv/clients/.installed examples/clients/node_modules
 	$(BIN)/pytest tests/integration/test_clients.py $(ARGS)
+
+# Outside CI: it runs SmolLM3-3B and the default model.
+test-agents: .venv/.dev .venv/agents/.installed
+	$(BIN)/python -m bench.tool_use --python .venv/agents/bin/python $(ARGS)
 
 # Needs Debian's prometheus, nginx and bubblewrap, with npm and micromamba for the rest.
 test-deploy: .venv/.dev .venv/tools/.installed
@@ -51,6 +55,11 @@ $(BIN)/pip:
 
 # Apart from ours, since these clients pin versions of their own.
 .venv/clients/.installed: examples/clients/requirements.txt | $(BIN)/pip
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	@touch $@
+
+.venv/agents/.installed: bench/tool_use/requirements.txt | $(BIN)/pip
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --requirement $<
 	@touch $@

@@ -8,10 +8,10 @@ import llama_cpp as llama
 import numpy as np
 import torch
 
-from bench.export_gguf import export
 from bench.lockstep import LOG_ALPHA, Peer, draw
 from bench.workload import tokens_per_second
 from counterpoint.prepare.rule_choice import joined
+from support.export_gguf import export
 
 _BATCH = 2048
 _quiet = llama.llama_log_callback(lambda *_: None)

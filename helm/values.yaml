@@ -6,6 +6,7 @@ image:
 
 replicas: 1
 model: HuggingFaceTB/SmolLM2-1.7B-Instruct
+revision: "" # a commit on the hub, so that replicas which start at different times load the same weights
 
 # Further server flags, without their dashes. For example {max-tokens: 1024, min-weight: harmless=0.3}.
 settings: {}

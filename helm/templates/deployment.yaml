@@ -9,6 +9,7 @@
 {{- $tolerations = append $tolerations (dict "key" .Values.gpu.resource "operator" "Exists" "effect" "NoSchedule") }}
 {{- end }}
 {{- $fixed := dict "host" "0.0.0.0" "port" 8000 "model" .Values.model "objectives" "/etc/counterpoint" "drain-timeout" .Values.lifecycle.drainSeconds }}
+{{- with .Values.revision }}{{ $_ := set $fixed "revision" . }}{{ end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

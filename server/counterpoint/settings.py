@@ -23,7 +23,8 @@ Switch = Literal["on", "off"]
 class ModelSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    model: str = Field(DEFAULT_MODEL, description="A Hugging Face model id, or a folder.")
+    model: str = Field(DEFAULT_MODEL, description="A Hugging Face model id, a folder, or a GGUF file.")
+    revision: str | None = Field(None, description="The model's branch, tag or commit on the hub.  [default: main]")
     adapter: Names = Field([], description="A LoRA adapter to merge. For several, repeat it as ID_OR_DIR=WEIGHT.")
     dtype: Literal["auto", "bfloat16", "float16", "float32"] = Field(
         "auto", description="Precision of the weights and the KV cache."
@@ -33,6 +34,9 @@ class ModelSettings(BaseModel):
         "none", description="Store weights in 8 bits: faster, less exact. CPU only."
     )
     chat_template: Path | None = Field(None, description="A Jinja file to use instead of the model's template.")
+    response_template: str | None = Field(
+        None, description="How replies are read: a family such as hermes, or a JSON file.  [default: the model's]"
+    )
     trust_remote_code: bool = Field(False, description="Run Python code that comes with the model.")
     kv_cache_gib: float | None = Field(None, gt=0, description="Size of the KV cache.  [default: from free memory]")
     cache_dir: Path | None = Field(

@@ -6,6 +6,7 @@ import torch
 from counterpoint.engine.startup.backends import choose_backend
 from counterpoint.engine.startup.options import EngineOptions
 from counterpoint.engine.startup.sizing import run_largest_step
+from counterpoint.errors import StartupError
 from counterpoint.kernels.fused_layer import FusedDecoderLayer
 from counterpoint.model.split import SplitModel
 from counterpoint.runner.paged import PagedRunner
@@ -33,3 +34,16 @@ def test_the_step_that_sizes_the_cache_takes_the_whole_budget(monkeypatch):
     run_largest_step(backend)
     assert steps[0].row_count == backend.budget.contexts
     assert steps[0].prefill_len > 0.9 * backend.budget.idle_tokens
+
+
+def test_cpu_kernels_that_differ_from_the_stock_model_serve_nothing(monkeypatch):
+    monkeypatch.setattr("counterpoint.kernels.cpu.linear.PackedProduct.add_to", lambda *_: None)
+    with pytest.raises(StartupError, match="differ from transformers'"):
+        tiny_engine("llama", torch.device("cpu"), torch.bfloat16, "auto")
+
+
+def test_a_packed_runner_that_differs_from_the_stock_model_gives_way_to_the_unpacked_one(monkeypatch):
+    monkeypatch.setattr("counterpoint.kernels.reference._attend_tile", lambda queries, *_: queries.flatten(1))
+    assert (
+        "unpacked runner (the packed one failed" in tiny_engine("llama", DEVICE, torch.float32, "reference").description
+    )

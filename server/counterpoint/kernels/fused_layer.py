@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from torch import Tensor, nn
 
 from counterpoint.kernels.interface import AttentionSpec, PagedBatch
+from counterpoint.kernels.linears import is_quantized
 
 # Listed by name, since other families reuse these attribute names for different arithmetic.
 _LLAMA_SHAPED = {"llama", "mistral", "qwen2", "qwen3"}
@@ -72,8 +73,9 @@ class FusedDecoderLayer(nn.Module, Generic[Array]):
 
 
 def fuse_layers(model: Any, specs: list[AttentionSpec], ops: FusedOps[Any]) -> None:
-    """Swap in fused layers if the model is Llama-shaped."""
+    """Swap in fused layers if the model is Llama-shaped, and its weights are not another library's to read."""
     if model.config.model_type in _LLAMA_SHAPED and model.config.hidden_act == "silu":
         layers = model.base_model.layers
         for spec in specs:
-            layers[spec.index] = FusedDecoderLayer(layers[spec.index], spec, ops)
+            if not any(map(is_quantized, layers[spec.index].modules())):
+                layers[spec.index] = FusedDecoderLayer(layers[spec.index], spec, ops)

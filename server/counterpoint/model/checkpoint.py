@@ -1,57 +1,76 @@
-"""Reads a model's files, from the hub or a folder, and says in one line why it can't."""
+"""Reads a model's files, from the hub or a folder."""
 
-import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+import json
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from counterpoint.errors import StartupError, first_line
+from counterpoint.errors import StartupError
 from counterpoint.model.adapters import merge_adapters, parse_adapters
-from counterpoint.model.devices import place_weights
-from counterpoint.protocol.job import SamplingParams
+from counterpoint.model.devices import free_memory, place_weights
+from counterpoint.model.load_errors import explained
+from counterpoint.model.quantized import decompress, keep_compressed, quantization_of
+from counterpoint.model.response_option import response_template_option
 from counterpoint.protocol.model_info import TokenizerSpec
 from counterpoint.settings import ModelSettings
-from counterpoint.text.repair import repair
+from counterpoint.text.repair import repair, response_template_problem
 
-_SAMPLING_FIELDS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
-_SAMPLED_WEIGHTS = 256
+_SHARE_FOR_WIDENED = 0.5  # of free memory
+_TEXT_WEIGHTS = {r"^language_model\.": "", r"^model\.language_model\.": "model."}  # in a model that also sees
 
 
 class Checkpoint:
     """Everything but the weights is read at once, so that a model that can't be served is never downloaded."""
 
     def __init__(self, settings: ModelSettings) -> None:
-        self.name = settings.model
+        self.name, self._folder, self._options = settings.model, settings.model, _options_for(settings)
+        if self.name.lower().endswith(".gguf"):
+            self._folder, self._options["gguf_file"] = str(Path(self.name).parent), Path(self.name).name
+            self._require_gguf_file()
         self._adapters = parse_adapters(settings.adapter)
-        self._trust: dict[str, Any] = {"trust_remote_code": settings.trust_remote_code}
-        with self._explained():
+        self._response_template = response_template_option(settings.response_template)
+        self._text_model: dict[str, Any] = {}
+        with explained(self.name):
             self._template = settings.chat_template and settings.chat_template.read_text(encoding="utf-8-sig")
-            self.config = AutoConfig.from_pretrained(self.name, **self._trust)
+            self.config = AutoConfig.from_pretrained(self._folder, **self._options)
+            self._quantization = quantization_of(self.config, self.name)
+            if _wraps_a_text_model(self.config):
+                self.config, self._text_model = _text_model_of(self.config)
             with torch.device("meta"):
-                skeleton = AutoModelForCausalLM.from_config(self.config, **self._trust)
-            self._tokenizer: Any = AutoTokenizer.from_pretrained(self.name, **self._trust)
+                self._skeleton = AutoModelForCausalLM.from_config(
+                    self.config, trust_remote_code=settings.trust_remote_code
+                )
+            self._tokenizer: Any = AutoTokenizer.from_pretrained(self._folder, **self._options)
         if not hasattr(self._tokenizer, "backend_tokenizer") or self._tokenizer.vocab_size < 256:
             raise StartupError(f"The model '{self.name}' has no tokenizer.json.")
-        self._parameter_count: int = skeleton.num_parameters()
+        if self._quantization and (self._adapters or settings.quantize != "none"):
+            flag = "--adapter" if self._adapters else "--quantize"
+            raise StartupError(
+                f"{flag} needs whole weights, and '{self.name}' is quantized with {self._quantization.method}."
+            )
 
     def load_model(self, dtype: torch.dtype, device: torch.device) -> Any:
-        placement = place_weights(self._parameter_count * dtype.itemsize, device)
-        with self._explained():
+        size = wide_size = self._skeleton.num_parameters() * dtype.itemsize
+        if self._quantization:
+            size = self._quantization.weight_bytes(self._skeleton, dtype, device)
+        placement, room = place_weights(size, device), free_memory(device)
+        with explained(self.name):
             loaded: Any = AutoModelForCausalLM.from_pretrained(
-                self.name,
-                dtype=dtype,
-                output_loading_info=True,
-                **placement,
-                **self._trust,
+                self._folder, dtype=dtype, output_loading_info=True, **placement, **self._options, **self._text_model
             )
         model, report = loaded
         if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
             raise StartupError(f"The model '{self.name}' lacks {len(missing)} of its weights, such as {missing[0]}.")
+        if self._quantization and self._quantization.method == "compressed-tensors":
+            # Widening at every step is many times slower, so it is kept for where memory is short.
+            if wide_size <= room * _SHARE_FOR_WIDENED:
+                decompress(model)
+            else:
+                keep_compressed(model)
         model = merge_adapters(model, self._adapters)
         if "max_memory" in placement:  # the rows that need logits are picked by an index on the first device
 
@@ -74,63 +93,35 @@ class Checkpoint:
             eos_ids=tuple(dict.fromkeys(each for each in eos_ids if each is not None)),
             vocab_size=self.config.get_text_config().vocab_size,
         )
+        own = getattr(tokenizer, "response_template", None)
+        if self._response_template is None:
+            return repair(replace(spec, response_template=json.dumps(own) if own else None))
+        spec = replace(spec, **self._response_template._asdict())
+        if spec.response_template and (problem := response_template_problem(spec)):
+            raise StartupError(f"--response-template: {problem}")
         return repair(spec)
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except StartupError:
-            raise
-        except Exception as error:
-            raise StartupError(f"Cannot load the model '{self.name}': {self._cause(error)}") from error
-
-    def _cause(self, error: BaseException) -> str:
-        chain = [error]
-        while cause := chain[-1].__cause__ or chain[-1].__context__:
-            chain.append(cause)
-        if any(isinstance(each, GatedRepoError) for each in chain):
-            return f"it is gated. Ask for access at https://huggingface.co/{self.name}, then set HF_TOKEN."
-        statuses = {each.response.status_code for each in chain if isinstance(each, HfHubHTTPError)}
-        if statuses & {401, 403, 404} or any(isinstance(each, HFValidationError) for each in chain):
-            return "there is no such folder, or model on the hub. Check the spelling; a private model needs HF_TOKEN."
-        if any(isinstance(each, LocalEntryNotFoundError) for each in chain):
-            return "it is not cached, and the Hugging Face hub cannot be reached."
-        if "trust_remote_code" in str(error):
-            return "it comes with Python code, which runs only with --trust-remote-code."
-        if Path(self.name).is_dir() and not Path(self.name, "config.json").exists():
-            return "the folder has no config.json."
-        return first_line(error)
+    def _require_gguf_file(self) -> None:
+        if not find_spec("gguf"):
+            raise StartupError(f"The model '{self.name}' is a GGUF file: in a clone, run pip install '.[gguf]'")
+        if Path(self._folder).is_dir() and not Path(self.name).is_file():
+            raise StartupError(f"There is no GGUF file '{self.name}'. On the hub, name one as OWNER/MODEL/FILE.gguf.")
 
 
-def weights_fingerprint(model: Any) -> str:
-    """From a sample of every tensor, which any training changes. It is the same in float32 and bfloat16."""
-    digest = hashlib.sha256()
-    for parameter in model.parameters():
-        sample = parameter.detach().flatten()[:: parameter.numel() // _SAMPLED_WEIGHTS | 1]
-        digest.update(sample.bfloat16().float().cpu().numpy().tobytes())
-    return digest.hexdigest()
+def _options_for(settings: ModelSettings) -> dict[str, Any]:
+    if settings.revision and Path(settings.model).exists():
+        raise StartupError(f"--revision is for a model on the hub, and '{settings.model}' is on this machine.")
+    return {"trust_remote_code": settings.trust_remote_code, "revision": settings.revision}
 
 
-def sampling_defaults(model: Any) -> SamplingParams:
-    declared = model.generation_config.to_diff_dict()
-    if declared.get("do_sample") is False:
-        declared["temperature"] = 0.0
-    return SamplingParams(**{name: declared[name] for name in _SAMPLING_FIELDS if declared.get(name) is not None})
+def _wraps_a_text_model(config: Any) -> bool:
+    return type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING and config.get_text_config() is not config
 
 
-def pin_rotary_frequencies(model: Any) -> int:
-    """Return the longest context in which a token's rotation depends on its position alone.
-
-    Past it, dynamic and longrope RoPE go by the batch's highest position, so one request could change
-    another's answer. Up to it they are constant, and their check, which stalls a GPU, is turned off.
-    """
-    config = model.config.get_text_config()
-    length: int = getattr(config, "max_position_embeddings", 2048)
-    for module in model.modules():
-        kind = getattr(module, "rope_type", None)
-        if kind == "longrope":
-            length = min(length, config.rope_parameters["original_max_position_embeddings"])
-        if kind in ("longrope", "dynamic"):
-            module.rope_type = "default"
-    return length
+def _text_model_of(config: Any) -> tuple[Any, dict[str, Any]]:
+    """Its config, and the arguments that have `from_pretrained` load it alone."""
+    text_config = config.get_text_config()
+    for name in ("quantization_config", "tie_word_embeddings"):
+        if hasattr(config, name):
+            setattr(text_config, name, getattr(config, name))
+    return text_config, {"config": text_config, "key_mapping": _TEXT_WEIGHTS}

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from counterpoint.errors import StartupError
+from counterpoint.kernels.linears import is_plain_linear
 
 IMPOSSIBLE_LOGIT = -30_000.0  # finite, even in float16, so that a difference of two logits stays a number
 _TINY, _HUGE = 2.0**-10, 2.0**60
@@ -56,10 +57,10 @@ class SplitModel:
 
     def logits_at(self, hidden_states: Tensor, token_ids: Tensor) -> Tensor:
         """[rows, tokens], from no more of the output layer than these tokens take, where its kind allows that."""
-        layer = self._intercept.output_layer
+        layer: Any = self._intercept.output_layer
         if some_outputs := getattr(layer, "some_outputs", None):
             logits = some_outputs(hidden_states, token_ids)
-        elif type(layer) is nn.Linear:
+        elif is_plain_linear(layer):
             bias = None if layer.bias is None else layer.bias[token_ids]
             logits = nn.functional.linear(hidden_states, layer.weight[token_ids], bias)
         else:

@@ -20,6 +20,7 @@ EVERYTHING = {
         "cors-origin": ["https://a.test", "https://b.test"],
         "served-name": "$(HF_TOKEN)",
     },
+    "revision": "12fd25f",
     "hubToken": {"existingSecret": "hub"},
     "modelCache": {"shared": True},
     "nodeSelector": {"pool": "models"},
@@ -127,7 +128,7 @@ def test_settings_become_variables():
 
 def test_the_schema_knows_every_flag_that_the_chart_does_not_own():
     listed = json.loads((CHART / "values.schema.json").read_text())["properties"]["settings"]["propertyNames"]["enum"]
-    owned = ["model", "host", "port", "objectives", "drain-timeout", "api-key", "admin-key", "no-auth"]
+    owned = ["model", "revision", "host", "port", "objectives", "drain-timeout", "api-key", "admin-key", "no-auth"]
     assert sorted(listed + owned) == sorted(name.replace("_", "-") for name in ServerSettings.model_fields)
 
 

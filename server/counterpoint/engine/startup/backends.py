@@ -53,9 +53,9 @@ class Backend(ABC):
         """A runner whose cache takes as little memory as it can, to measure what a step takes."""
         return self.runner(page_count)
 
+    @abstractmethod
     def fallback(self, cause: str) -> "Backend":
         """What serves instead, once this one has failed."""
-        raise StartupError(f"The model failed its first step: {cause}")
 
 
 class PackedBackend(Backend):
@@ -94,6 +94,11 @@ class PackedBackend(Backend):
         caches = {shape: self.kernels.allocate(spec, page_count) for shape, spec in examples.items()}
         return PagedRunner(self.model, self.specs, self.kernels, [caches[shape] for shape in shapes])
 
+    def fallback(self, cause: str) -> Backend:
+        logger.warning("The packed runner failed its check, so the slower unpacked one serves: %s", cause)
+        self.model.transformer.set_attn_implementation("eager")
+        return UnpackedBackend(self.model, self.options, f"the packed one failed its check: {cause}")
+
     def _paged_runner(self, page_count: int) -> PagedRunner:
         caches = [self.kernels.allocate(spec, page_count) for spec in self.specs]
         return PagedRunner(self.model, self.specs, self.kernels, caches)
@@ -107,6 +112,10 @@ class CpuBackend(PackedBackend):
 
         self.kernels = CpuKernels(self.dtype, self.options.weight_format)
         self.kernels.prepare(self.model.transformer, self.specs)
+
+    def fallback(self, cause: str) -> Backend:
+        """There is none, as the weights have been repacked."""
+        raise StartupError(f"The CPU kernels cannot serve this model: {cause}. Try --kernels reference.")
 
 
 class TritonBackend(PackedBackend):

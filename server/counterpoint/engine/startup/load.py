@@ -12,8 +12,9 @@ from counterpoint.engine.startup.learn_guard import probe_for
 from counterpoint.engine.startup.options import EngineOptions
 from counterpoint.errors import StartupError
 from counterpoint.kernels.weight_formats import UNQUANTIZED, WEIGHT_FORMATS
-from counterpoint.model.checkpoint import Checkpoint, pin_rotary_frequencies, sampling_defaults, weights_fingerprint
+from counterpoint.model.checkpoint import Checkpoint
 from counterpoint.model.devices import choose_device, choose_dtype
+from counterpoint.model.facts import pin_rotary_frequencies, sampling_defaults, weights_fingerprint
 from counterpoint.protocol.model_info import ModelInfo
 from counterpoint.protocol.paging import PAGE_SIZE
 from counterpoint.settings import EngineSettings

@@ -18,6 +18,7 @@ from counterpoint.kernels.cpu.pointwise import NO_NORM, log_sum_exp
 from counterpoint.kernels.cpu.simd import LANES, TILE_ROWS
 from counterpoint.kernels.fused_layer import Rotary, fuse_layers
 from counterpoint.kernels.interface import AttentionSpec, PagedBatch
+from counterpoint.kernels.linears import is_plain_linear, is_quantized
 from counterpoint.kernels.weight_formats import UNQUANTIZED, WeightFormat
 from counterpoint.protocol.paging import PAGE_SIZE
 
@@ -39,6 +40,12 @@ class PackedLinear(nn.Module):
         return torch.from_numpy(self.product.multiply_for(inputs.float().contiguous().numpy(), outputs.numpy()))
 
 
+def _with_dtype(value: Any, dtype: torch.dtype) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_with_dtype(each, dtype) for each in value)
+    return value.to(dtype) if isinstance(value, Tensor) and value.is_floating_point() else value
+
+
 class CpuKernels:
     def __init__(self, dtype: torch.dtype, weight_format: WeightFormat = UNQUANTIZED) -> None:
         self.dtype, self.weight_format = dtype, weight_format
@@ -50,17 +57,28 @@ class CpuKernels:
     def prepare(self, model: nn.Module, specs: list[AttentionSpec]) -> None:
         fuse_layers(model, specs, self)
         self._pack_linears(model)
-        for module in model.modules():
-            dtype = torch.float32
-            if isinstance(module, nn.Embedding):  # too large to widen for the few rows a step reads
-                module.register_forward_hook(lambda _module, _inputs, rows: rows.float())
-                dtype = self.dtype
-            for parameter in module.parameters(recurse=False):
-                parameter.data = parameter.data.to(dtype, copy=True)  # a view would keep the whole file mapped
+        self._convert_weights(model)
+
+    def _convert_weights(self, module: nn.Module) -> None:
+        """Activations are float32 here, and so are all weights but the large ones that are not packed."""
+        own = list(module.parameters(recurse=False))
+        is_experts = any(each.dim() > 2 for each in own)
+        if is_experts or is_quantized(module):
+            module.register_forward_pre_hook(lambda _module, inputs: _with_dtype(inputs, self.dtype))
+            module.register_forward_hook(lambda _module, _inputs, output: _with_dtype(output, torch.float32))
+            return
+        dtype = torch.float32
+        if isinstance(module, nn.Embedding):  # too large to widen for the few rows a step reads
+            module.register_forward_hook(lambda _module, _inputs, rows: rows.float())
+            dtype = self.dtype
+        for parameter in own:
+            parameter.data = parameter.data.to(dtype, copy=True)  # a view would keep the whole file mapped
+        for child in module.children():
+            self._convert_weights(child)
 
     def _pack_linears(self, parent: nn.Module) -> None:
         for name, child in parent.named_children():
-            if type(child) is nn.Linear:
+            if is_plain_linear(child):
                 setattr(parent, name, PackedLinear(self.join([child])))
             elif type(child) is Conv1D:
                 setattr(

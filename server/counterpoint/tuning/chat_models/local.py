@@ -63,4 +63,5 @@ def model_identity(settings: ModelSettings) -> object:
     paths = [Path(source) for source in sources if source]
     files = sorted(file for path in paths for file in (path, *path.glob("*")) if file.is_file())
     options = settings.model_dump(include={"model", "adapter", "dtype", "quantize", "chat_template"})
+    options |= settings.model_dump(include={"revision", "response_template"}, exclude_none=True)
     return [options, [file.stat().st_mtime_ns for file in files]]

@@ -1,17 +1,22 @@
-"""A Llama checkpoint's weights in llama.cpp's format. There is no vocabulary, since the peer is given token ids."""
+"""A Llama checkpoint's weights in llama.cpp's format."""
+
+import json
 
 import gguf
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 FORMATS = {"float32": "F32", "bfloat16": "BF16", "Q8_0": "Q8_0"}
 
 
-def export(name, path, weight_format):
+def export(name, path, weight_format, with_tokenizer=False):
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     config, kind = model.config, gguf.GGMLQuantizationType[FORMATS[weight_format]]
     writer = gguf.GGUFWriter(path, "llama")
-    writer.add_tokenizer_model("none")
+    if with_tokenizer:
+        _add_tokenizer(writer, AutoTokenizer.from_pretrained(name))
+    else:
+        writer.add_tokenizer_model("none")
     for key, value in {
         "vocab_size": config.vocab_size,
         "context_length": config.max_position_embeddings,
@@ -37,3 +42,16 @@ def export(name, path, weight_format):
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def _add_tokenizer(writer, tokenizer):
+    """For one that works on bytes, as GPT-2's does."""
+    token_ids, special = range(len(tokenizer)), tokenizer.added_tokens_decoder
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokenizer.convert_ids_to_tokens(list(token_ids)))
+    writer.add_token_types([gguf.TokenType.CONTROL if each in special else gguf.TokenType.NORMAL for each in token_ids])
+    writer.add_token_merges(list(map(" ".join, json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"])))
+    writer.add_bos_token_id(tokenizer.bos_token_id)
+    writer.add_eos_token_id(tokenizer.eos_token_id)
+    writer.add_chat_template(tokenizer.chat_template)

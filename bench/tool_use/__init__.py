@@ -1,0 +1,1 @@
+"""Tools on real models: through agent libraries, and whether steering changes a call."""
