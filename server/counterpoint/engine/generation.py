@@ -87,7 +87,8 @@ class Generation:
         if reader is None or self._to_write or not (self.needs_plain or self.job.allows_no_prose):
             return steered
         ends, is_prose = plain.token_id in self._vocabulary.eos_ids, self._is_prose(plain)
-        if self.job.allows_no_prose and (is_prose or ends) and not (ends and reader.has_called):
+        is_uncommitted = self.job.allows_no_prose and self._grammar is None
+        if is_uncommitted and (is_prose or ends) and not (ends and reader.has_called):
             self._commit(reader.has_called, ends_a_thought=ends and reader.thinking)
             return None
         if is_prose and not self.is_steered:
