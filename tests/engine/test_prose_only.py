@@ -67,7 +67,8 @@ def test_the_thought_and_whether_there_is_one_are_the_plain_models(thinker, rule
 
 
 def test_a_reply_that_opens_with_a_call_has_the_plain_models(thinker):
-    plain, steered = (run(thinker, tools=[WEATHER], **each) for each in ({}, MCA))
+    either = {"tools": [WEATHER], "logit_bias": WORDS | {CALL: 100}}
+    plain, steered = (run(thinker, **either, **each) for each in ({}, MCA))
     opened = [ids[0] == CALL for ids in token_ids(plain)]
     assert 2 <= sum(opened) <= 22
     assert [ids[0] == CALL for ids in token_ids(steered)] == opened

@@ -1,11 +1,12 @@
 """Which of a model's layers the kernels may take the weights of."""
 
 from itertools import chain
+from typing import TypeGuard
 
 from torch import nn
 
 
-def is_plain_linear(module: nn.Module) -> bool:
+def is_plain_linear(module: nn.Module) -> TypeGuard[nn.Linear]:
     """A subclass, or a layer that compressed-tensors has marked, does more than multiply by its `weight`."""
     return type(module) is nn.Linear and not is_quantized(module)
 

@@ -70,7 +70,7 @@ class CallReader:
         if not head or head["name"] not in self._syntax.parameters or not text.startswith("{", head.end()):
             return None
         self._begin(head["name"])
-        return head.end()
+        return int(head.end())
 
     def add_arguments(self, text: str) -> None:
         if self._pieces and self._pieces[-1].place == self.count - 1:
