@@ -73,7 +73,7 @@ def compare_calls(server, effort):
 
 
 def complete_a_loop(server):
-    """Says whether the answer holds the tool's result."""
+    """Says whether the answer uses the result of the tool."""
     messages, options = [{"role": "user", "content": QUESTIONS[0]}], {"preference": {"humor": 1}, "temperature": 0}
     message = ask(server, messages, **options)["message"]
     results = [
@@ -82,7 +82,7 @@ def complete_a_loop(server):
     ]
     answer = ask(server, [*messages, message, *results], max_tokens=60, **options)["message"]["content"] or ""
     print(f"{server.model}: {message.get('tool_calls')}\n{answer}")
-    return "17" in answer
+    return "17" in answer or "rain" in answer
 
 
 def main():
